@@ -1,0 +1,11 @@
+"""How much of a post is read."""
+
+MESSAGE_BYTES = 16 * 2**20
+NESTING = 64
+TEXT_CHARS = 200_000  # for `text` and for `body`, each
+IMAGES = 20
+IMAGE_BYTES = 32 * 2**20
+IMAGE_PIXELS = 110_000_000
+
+# A `degraded` code with this ending says that content went unread, so the post is at least `review`.
+OVER_LIMIT = "_over_limit"

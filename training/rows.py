@@ -1,0 +1,18 @@
+"""A row of a data file, whatever its layout."""
+
+from dataclasses import dataclass, field
+
+from veristream.events import Author, Label, Post
+
+
+@dataclass(slots=True)
+class Row:
+    """A post with its label. Image paths are absolute."""
+
+    post: Post
+    label: Label | None = None
+    group: str | None = None
+    sharers: list[Author] = field(default_factory=list)
+    degraded: list[str] = field(default_factory=list)
+    origin: str = ""  # the file or folder that it came from
+    line: int = 0
