@@ -29,6 +29,10 @@ class CodedInputError(InputError):
 class PostError(CodedInputError):
     """Nothing can be scored."""
 
+    def __init__(self, code: str, detail: str, post_id: str | None = None) -> None:
+        super().__init__(code, detail)
+        self.post_id = post_id
+
 
 class ImageError(CodedInputError):
     """One image is unusable."""

@@ -1,4 +1,4 @@
-"""The records on the topics."""
+"""The records on the topics. `veristream.parsing` reads the looser spellings that producers send."""
 
 import hashlib
 from datetime import datetime
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 Label = Literal["fake", "real"]
 Decision = Literal["flag", "review", "allow"]
@@ -19,25 +19,38 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(orjson.dumps(parts)).hexdigest()[:32]
 
 
-class Image(BaseModel):
+class Event(BaseModel):
+    """Unknown fields are ignored, so that a newer release may add some."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, coerce_numbers_to_str=True)
+
+
+class Image(Event):
     """One picture: an address, inline bytes or, in files only, a path."""
 
     url: str | None = None
+    """An http, https or `data:` URL."""
     base64: str | None = None
+    """The image file's bytes."""
     path: str | None = None
+    """Relative to the file that holds the post. Never read for a message from Kafka."""
 
 
-class Author(BaseModel):
-    """Who wrote a post. With only `id`, the profile is looked up."""
+class Author(Event):
+    """Who wrote a post. Profile fields update the cache; with only `id`, the profile is looked up."""
 
     id: str | None = None
+    """Required on `author-profiles`."""
     verified: bool | None = None
     created_at: datetime | None = None
+    """When the account was opened."""
     followers: int | None = None
     friends: int | None = None
+    """Accounts that the author follows."""
     posts: int | None = None
     reposts: int | None = None
     observed_at: datetime | None = None
+    """When the profile was read. Without it, the post's time counts, else Kafka's."""
 
     @property
     def has_profile(self) -> bool:
@@ -45,22 +58,27 @@ class Author(BaseModel):
         return any(field is not None for field in fields)
 
 
-class Post(BaseModel):
+class Post(Event):
     """A post needs `id` and either text or an image."""
 
     id: str
+    """An edit keeps the id. It is never a model's input."""
     text: str = ""
+    """The post, or an article's headline."""
     body: str = ""
+    """The article, if any."""
     images: list[Image] = []
     created_at: datetime | None = None
     author: Author | None = None
 
     @cached_property
     def content_hash(self) -> str:
-        return digest(self.text, self.body, [image.url or image.base64 or image.path for image in self.images])
+        """Computed once, and `model_copy` carries it over: build a new Post to change the content."""
+        images = [image.url or image.base64 or image.path for image in self.images]
+        return digest(self.text, self.body, images)
 
 
-class Source(BaseModel):
+class Source(Event):
     """Where a post stands in Kafka."""
 
     topic: str
@@ -68,26 +86,36 @@ class Source(BaseModel):
     offset: int
 
 
-class ModelId(BaseModel):
+class ModelId(Event):
+    """The bundle that scored a post."""
+
     name: str
     version: str
 
 
-class Verdict(BaseModel):
+class Verdict(Event):
     """What was decided about one version of a post."""
 
     schema_version: int = 1
+    """Fields and codes may be added without changing it."""
     verdict_id: str
+    """Hashes the post's id and content, the model, the policy and what decided. A redelivery repeats it."""
     post_id: str
     content_hash: str
+    """Changes when the post is edited."""
     score: float | None
+    """The probability that the post is fake, at the bundle's prevalence. Null if no model scored it."""
     decision: Decision
     decided_by: DecidedBy
     model: ModelId
     signals: Signals = {}
+    """What went in, such as image-text agreement and the author's credibility."""
     reasons: list[str] = []
+    """Short codes that a moderator can read."""
     degraded: list[str] = []
+    """Codes for what failed or was cut. Empty if nothing was."""
     source: Source | None = None
+    """Null when the post came from a file."""
     scored_at: datetime
 
 
@@ -97,13 +125,33 @@ class FlaggedPost(Verdict):
     post: Post
 
 
-class DeadLetter(BaseModel):
+class Feedback(Event):
+    """A moderator's label for one post."""
+
+    id: str
+    """Names this piece of feedback."""
+    at: datetime
+    """When the moderator decided. The latest label of a post stands."""
+    post_id: str
+    label: Label | None
+    """Null withdraws an earlier label."""
+    source: Source | None = None
+    """The verdict's `source`, where the post is read again."""
+    post: Post | None = None
+    """The post itself, in place of `source`."""
+
+
+class DeadLetter(Event):
     """A message that could not be handled."""
 
     schema_version: int = 1
     reason: str
+    """A short code, such as `invalid_json`."""
     detail: str
+    """The cause in words."""
     post_id: str | None = None
+    """Null when the message gave none."""
     source: Source
     excerpt: str
+    """The start of the message."""
     failed_at: datetime

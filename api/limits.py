@@ -1,9 +1,14 @@
 """How much of a post is read."""
 
+# Past these, a message is a dead letter.
 MESSAGE_BYTES = 16 * 2**20
 NESTING = 64
+ID_CHARS = 1024
+
+# Past these, the excess is skipped.
 TEXT_CHARS = 200_000  # for `text` and for `body`, each
 IMAGES = 20
+URL_CHARS = 8192
 IMAGE_BYTES = 32 * 2**20
 IMAGE_PIXELS = 110_000_000
 

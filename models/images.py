@@ -1,20 +1,84 @@
 """Image bytes to pixels."""
 
 import io
+import warnings
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
+from veristream import limits
 from veristream.errors import ImageError
 
+# Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
-def decode(data: bytes, size: int) -> NDArray[np.uint8]:
-    """Return the upright picture as RGB, `size` pixels square."""
+
+def decode(data: bytes, size: int, *, reduced: bool = True) -> NDArray[np.uint8]:
+    """Return the upright picture as RGB, `size` pixels square, or raise ImageError.
+
+    A JPEG is decoded at the smallest of its scales (1/8, 1/4, 1/2, 1) that still covers `size`,
+    unless `reduced` is off. Of an animation, the first frame is read.
+    """
+    image = _open(data)
     try:
-        image = Image.open(io.BytesIO(data))
-        image.draft("RGB", (size, size))
-        upright = ImageOps.exif_transpose(image).convert("RGB")
+        draft = image.draft("RGB", (size, size)) if reduced else None
+        # The box leaves out the part of the last row and column that a reduced decode pads.
+        small = _rgb(image).resize((size, size), Image.Resampling.BILINEAR, draft[1] if draft else None)
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise ImageError("image_undecodable", f"the image is damaged: {error}") from error
+    turn = _turn(image)
+    return np.asarray(small if turn is None else small.transpose(turn))
+
+
+@cache
+def _prepare() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    # Our own limit on pixels applies, and damaged metadata is no reason for a line in the log.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def _open(data: bytes) -> Image.Image:
+    """Read the header only, and check the limits."""
+    if len(data) > limits.IMAGE_BYTES:
+        raise ImageError("image_bytes" + limits.OVER_LIMIT, f"over {limits.IMAGE_BYTES} bytes")
+    _prepare()
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height <= limits.IMAGE_PIXELS:
+            return image
+    except Image.DecompressionBombError:
+        pass
     except Exception as error:
-        raise ImageError("image_undecodable", str(error)) from error
-    return np.asarray(upright.resize((size, size), Image.Resampling.BILINEAR))
+        raise ImageError("image_undecodable", f"not an image in one of {', '.join(FORMATS)}") from error
+    raise ImageError("image_pixels" + limits.OVER_LIMIT, f"over {limits.IMAGE_PIXELS} pixels")
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        white = Image.new("RGB", image.size, "white")
+        white.paste(image, mask=image)
+        return white
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # browsers show a picture whose EXIF is damaged, so it must be scored
+        return None

@@ -1,0 +1,135 @@
+"""Single values as people really spell them. Each reader raises ValueError with the cause."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from veristream import limits
+
+_ABSENT = frozenset({"", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "<na>", "\\n"})
+_TRUTHS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
+}
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019 \u00a0\u202f]\d{3})+(?=(?:[.,]00?)?$)")
+_NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE]\+?\d+)?")
+_TWITTER_TIME = re.compile(r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) (\d\d) (\d\d:\d\d:\d\d) ([+-]\d{4}) (\d{4})")
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_LONGEST = 64  # characters in a date or a number
+
+
+def absent(value: object) -> bool:
+    """Whether this is null as JSON, pandas, R or a spreadsheet writes it. Not for text: "None" is a word."""
+    if isinstance(value, str):
+        return len(value) < 9 and value.strip().lower() in _ABSENT
+    return value is None or value != value
+
+
+def text(value: object) -> str:
+    """Return a string that can be encoded: a lone surrogate becomes U+FFFD."""
+    if not isinstance(value, str):
+        raise ValueError("not a string")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
+def identifier(value: object) -> str:
+    # pandas writes a column of integers with gaps as floats. Past 2**53 a float has lost digits.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    if type(value) is int:
+        value = str(value)
+    if not isinstance(value, str):
+        raise ValueError("not a string or an integer")
+    if not value.strip() or len(value) > limits.ID_CHARS:
+        raise ValueError(f"blank, or longer than {limits.ID_CHARS} characters")
+    return text(value)
+
+
+def truth(value: object) -> bool:
+    found = _TRUTHS.get(str(value).strip().lower()) if isinstance(value, str | int | float) else None
+    if found is None:
+        raise ValueError("neither true nor false")
+    return found
+
+
+def count(value: object) -> int:
+    if isinstance(value, str) and len(value) <= _LONGEST:
+        value = value.strip()
+        if grouped := _GROUPED.match(value):
+            value = re.sub(r"\D", "", grouped[0])
+        if _NUMBER.fullmatch(number := value.replace(",", ".")):
+            value = float(number)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError("not a count")
+    return value
+
+
+def time(value: object) -> datetime:
+    """Return the moment in UTC, which is also the zone of a time that names none."""
+    try:
+        if isinstance(value, str) and len(value) <= _LONGEST:
+            moment = _written_time(value.strip())
+        elif isinstance(value, int | float):
+            moment = _numeric_time(value)
+        else:
+            raise ValueError("not a date")
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except ArithmeticError:
+        raise ValueError("not a date") from None
+
+
+def _numeric_time(number: float) -> datetime:
+    """The size of the number gives its unit: any date since 1973 is in one range only."""
+    if 30_000 <= number < 80_000:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if 10**8 * per_second <= number < 10**10 * per_second:
+            return _EPOCH + timedelta(seconds=number / per_second)
+    raise ValueError("not epoch seconds or milliseconds")
+
+
+def _written_time(value: str) -> datetime:
+    if len(value) != len("YYYYMMDD") and _NUMBER.fullmatch(value):
+        return _numeric_time(float(value))
+    iso = value
+    if (tweeted := _TWITTER_TIME.fullmatch(value)) and tweeted[1] in _MONTHS:
+        month, day, clock, zone, year = tweeted.groups()
+        iso = f"{year}-{_MONTHS.index(month) + 1:02}-{day}T{clock}{zone}"
+    try:
+        return datetime.fromisoformat(iso)
+    except ValueError:
+        return _free_time(value)
+
+
+def _free_time(value: str) -> datetime:
+    """Read the text under opposite assumptions, and accept it only when they make no difference."""
+    from dateutil import parser
+
+    def zone(name: str | None, offset: int | None) -> int | None:
+        if name and offset is None:
+            raise ValueError("a zone's name is ambiguous: write its offset")
+        return offset
+
+    orders = [False, True]
+    if re.match(r"\d{4}\D", value):
+        orders = [False, False]
+    elif re.match(r"\d\d?\.\d\d?\.", value):
+        orders = [True, True]
+    try:
+        first, second = (
+            parser.parse(value, default=default, dayfirst=day_first, tzinfos=zone)
+            for default, day_first in zip((datetime(2000, 1, 1), datetime(2004, 3, 2)), orders, strict=True)
+        )
+    except parser.ParserError:
+        raise ValueError("not a date") from None
+    if first != second:
+        raise ValueError("an ambiguous or incomplete date: write it as YYYY-MM-DD")
+    return first
