@@ -1,0 +1,134 @@
+"""Commands for moderators' labels, and for trying a model beside the live one."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from veristream.cli.options import KAFKA, with_settings
+from veristream.errors import InputError, SettingsError
+from veristream.terminal import printable
+
+if TYPE_CHECKING:
+    from veristream.events import Label
+    from veristream.settings import Settings
+
+app = typer.Typer()
+
+
+class Choice(StrEnum):
+    fake = "fake"
+    real = "real"
+    withdraw = "withdraw"
+
+
+@app.command()
+@with_settings(*KAFKA, "start")
+def feedback(
+    settings: "Settings",
+    label: Annotated[Choice, typer.Argument(case_sensitive=False)],
+    post_ids: Annotated[list[str], typer.Argument(metavar="POST_ID...")],
+) -> None:
+    """Label posts as fake or real, or withdraw their labels."""
+    import asyncio
+
+    from veristream.stream.moderation.labelling import label_posts
+
+    labels: dict[Choice, Label] = {Choice.fake: "fake", Choice.real: "real"}
+    posts = list(dict.fromkeys(post_ids))
+    asyncio.run(label_posts(settings, posts, labels.get(label)))
+    print(f"Sent to {settings.topics.feedback}: {label}, for {_count(len(posts), 'post')}", file=sys.stderr)
+
+
+@app.command()
+@with_settings(*KAFKA)
+def export(settings: "Settings", file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
+    """Write moderators' labels as a file for train, calibrate and evaluate."""
+    import asyncio
+
+    from veristream.stream.moderation import archive
+
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        counts = asyncio.run(archive.export(settings, file))
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}") from None
+    print(f"Wrote {file}: {counts['fake']} fake and {counts['real']} real", file=sys.stderr)
+
+
+@app.command()
+@with_settings(*KAFKA, "redis")
+def forget(
+    settings: "Settings",
+    post: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
+    author: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
+) -> None:
+    """Delete what is held on a post, or on an author and their posts."""
+    import asyncio
+
+    from veristream.stream.moderation import archive
+
+    if not (post or author):
+        raise SettingsError("Name what to delete with --post or --author")
+    count = asyncio.run(archive.forget(settings, set(post or ()), set(author or ())))
+    profiles = " and any cached profile" if author and settings.uses_redis else ""
+    print(
+        f"Deleted {_count(count, 'judgement')}{profiles}. Records on the other topics end with their retention.",
+        file=sys.stderr,
+    )
+
+
+@app.command()
+@with_settings(*KAFKA, "start")
+def compare(
+    settings: "Settings",
+    shadow: Annotated[str, typer.Argument(metavar="SHADOW", help="The name given to worker --shadow.")],
+    examples: Annotated[int, typer.Option(min=0, help="How many disagreements to list.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compare a shadow model's decisions with the live model's."""
+    import asyncio
+
+    from veristream.stream.moderation import comparison
+
+    if not shadow:
+        raise SettingsError("Name the shadow to compare")
+    report = asyncio.run(comparison.compare(settings.replace(shadow=shadow), examples=examples))
+    print(json.dumps(report) if as_json else "\n".join(map(printable, _describe(report))))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _describe(report: dict[str, Any]) -> list[str]:
+    def table(title: str, rows: dict[str, dict[str, int]]) -> list[str]:
+        lines = {title: ["flag", "review", "allow"]} | {
+            name: [*map(str, r.values())] for name, r in rows.items()
+        }
+        return [
+            "",
+            *(f"{name:<24}" + "".join(f"{cell:>9}" for cell in cells) for name, cells in lines.items()),
+        ]
+
+    def opinion(side: dict[str, Any]) -> str:
+        return str(side["decision"]) + ("" if side["score"] is None else f" {side['score']:.2f}")
+
+    lines = [f"{side}: {', '.join(names)}" for side, names in report["models"].items()]
+    lines.append(f"The same decision on {report['agreement']:.1%} of {_count(report['compared'], 'post')}")
+    lines.append(
+        f"Left out: {report['decided_by_match']} decided by known content, "
+        f"{report['shadow_only']} without a live verdict"
+    )
+    lines += table("shadow:", {f"live {name}": row for name, row in report["decisions"].items()})
+    for label, sides in report["labelled"].items():
+        if any(sides["live"].values()):
+            lines += table(f"Labelled {label}:", sides)
+    if report["disagreements"]:
+        lines += ["", "The widest disagreements (live, shadow):"]
+    return lines + [
+        f"{d['post_id']}  {opinion(d['live'])}, {opinion(d['shadow'])}" for d in report["disagreements"]
+    ]

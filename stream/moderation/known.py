@@ -1,0 +1,180 @@
+"""What moderators have judged, held in a worker's memory, and what it means for a new post."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+from typing import Literal, get_args
+
+from veristream.events import Label, Signals, Source, Verdict, digest
+from veristream.limits import OVER_LIMIT
+from veristream.models.samples import Sample
+from veristream.stream.moderation import pictures, wording
+from veristream.stream.moderation.index import Index
+from veristream.stream.moderation.judgement import Fingerprint, Judgement, fully_read
+from veristream.stream.moderation.pictures import Sketch
+from veristream.stream.moderation.wording import Wording
+
+CANDIDATES = 3  # compared closely, for each text or picture
+LABELS: tuple[Label, ...] = get_args(Label)
+
+Kind = Literal["copy", "conflict", "text", "picture"]
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """A judgement less its post, which is read again from `stored_at` when it is needed."""
+
+    post_id: str
+    label: Label | None
+    rank: tuple[datetime, int]
+    content_hash: str
+    author_id: str | None
+    stored_at: Source | None
+    wording: str | None = None
+    pictures: list[bytes] = field(default_factory=list)
+    indexed: list[tuple[Index[tuple["Entry", bytes]], int]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    entry: Entry
+    kind: Kind
+    closeness: float
+
+
+class Known:
+    """Use from one thread."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._records = Counter[tuple[str, Label]]()
+        self._by_wording = defaultdict[tuple[str | None, int, Label], dict[Entry, None]](dict)
+        self._pictures = {label: Index[tuple[Entry, bytes]](pictures.RADIUS) for label in LABELS}
+        self._fake_claims = Index[tuple[Entry, bytes]](wording.RADIUS)
+
+    def add(self, judgement: Judgement, stored_at: Source | None = None) -> None:
+        """Let a judgement replace its post's earlier one."""
+        earlier = self.entries.get(judgement.post_id)
+        if earlier and earlier.rank > judgement.rank:
+            return
+        self.remove(judgement.post_id)
+        label, author = judgement.label, judgement.author_id
+        entry = Entry(judgement.post_id, label, judgement.rank, judgement.content_hash, author, stored_at)
+        self.entries[entry.post_id] = entry
+        if label and author:
+            self._records[author, label] += 1
+        if label and judgement.fingerprint:
+            self._index(entry, label, judgement.fingerprint)
+
+    def _index(self, entry: Entry, label: Label, fingerprint: Fingerprint) -> None:
+        entry.wording, entry.pictures = fingerprint.wording, fingerprint.pictures
+        self._by_wording[entry.wording, len(entry.pictures), label][entry] = None
+        parts = [(self._pictures[label], packed) for packed in fingerprint.pictures]
+        if label == "fake":
+            parts += [(self._fake_claims, packed) for packed in fingerprint.claims]
+        entry.indexed = [(index, index.add(packed, (entry, packed))) for index, packed in parts]
+
+    def remove(self, post_id: str) -> None:
+        entry = self.entries.pop(post_id, None)
+        if entry is None or entry.label is None:
+            return
+        if entry.author_id:
+            self._records[entry.author_id, entry.label] -= 1
+        key = entry.wording, len(entry.pictures), entry.label
+        self._by_wording[key].pop(entry, None)
+        if not self._by_wording[key]:
+            del self._by_wording[key]
+        for index, number in entry.indexed:
+            index.remove(number)
+        entry.indexed.clear()
+
+    def track_record(self, sample: Sample) -> Signals:
+        """How many of the author's posts moderators labelled each way, if any."""
+        author = sample.post.author and sample.post.author.id
+        counts: Signals = {f"author_{label}_posts": self._records[author or "", label] for label in LABELS}
+        return counts if any(counts.values()) else {}
+
+    def apply(self, sample: Sample, verdict: Verdict) -> Verdict:
+        """Return the model's verdict with the author's track record and the effect of any match."""
+        signals = self.track_record(sample)
+        match = self.match(sample)
+        if match is None:
+            return verdict.model_copy(update={"signals": verdict.signals | signals}) if signals else verdict
+        entry = match.entry
+        signals |= {"match_post_id": entry.post_id, "match_closeness": round(match.closeness, 3)}
+        if match.kind == "copy":
+            decision, reason = "flag" if entry.label == "fake" else "allow", f"known_{entry.label}"
+        elif match.kind == "conflict":
+            decision, reason = "review", "conflicting_labels"
+        else:
+            # A debunk reuses a fake's words and its picture, so these only raise a post to review.
+            decision, reason = "review", f"{match.kind}_of_known_fake"
+        changes = {"signals": verdict.signals | signals, "reasons": [reason, *verdict.reasons]}
+        if match.kind in ("copy", "conflict") or verdict.decision == "allow":
+            verdict_id = digest(verdict.verdict_id, reason, entry.post_id, entry.rank)
+            return verdict.model_copy(
+                update=changes | {"decision": decision, "decided_by": "match", "verdict_id": verdict_id}
+            )
+        return verdict.model_copy(update=changes)
+
+    def match(self, sample: Sample) -> Match | None:
+        """The judged post that this one copies, else the closest fake whose text or picture it reuses."""
+        post, complete = sample.post, fully_read(sample)
+        words = Wording(post)
+        sketches = [Sketch(picture.pixels) for picture in sample.pictures]
+
+        own = self.entries.get(post.id)
+        cut = any(
+            code.endswith(OVER_LIMIT) for code in sample.degraded
+        )  # the hash misses an edit past the cut
+        if own and own.label and own.content_hash == post.content_hash and not (cut and own.label == "real"):
+            # The picture at an address can be swapped, so pictures are compared where both were read.
+            swappable = complete and own.wording is not None and any(image.url for image in post.images)
+            if not swappable or _same_pictures(sketches, own.pictures):
+                return Match(own, "copy", 1.0)
+
+        if complete and (words.key or sketches):
+            copies = [copy for label in LABELS if (copy := self._copy(words.key, sketches, label))]
+            if len(copies) == 2:
+                return Match(copies[0].entry, "conflict", copies[0].closeness)
+            if copies:
+                return copies[0]
+        return max(self._reuses(words, sketches), key=lambda match: match.closeness, default=None)
+
+    def _copy(self, key: str, sketches: list[Sketch], label: Label) -> Match | None:
+        alike = self._by_wording.get((key, len(sketches), label), {})
+        candidates: Iterable[Entry] = alike
+        if sketches and len(alike) > CANDIDATES:  # a common caption, or none
+            candidates = (
+                entry for entry, _ in self._pictures[label].near(sketches[0].codes) if entry in alike
+            )
+        for entry in islice(candidates, CANDIDATES):
+            if closeness := _same_pictures(sketches, entry.pictures):
+                return Match(entry, "copy", closeness)
+        return None
+
+    def _reuses(self, words: Wording, sketches: list[Sketch]) -> Iterator[Match]:
+        for claim in words.claims() if self._fake_claims else ():
+            for entry, packed in islice(self._fake_claims.near(claim.codes), CANDIDATES):
+                if overlap := claim.compare(packed):
+                    yield Match(entry, "text", overlap)
+        for sketch in sketches:
+            for entry, packed in islice(self._pictures["fake"].near(sketch.codes), CANDIDATES):
+                if likeness := sketch.compare(packed):
+                    yield Match(entry, "picture", likeness.closeness)
+                    return
+
+
+def _same_pictures(sketches: list[Sketch], known: list[bytes]) -> float | None:
+    """The lowest closeness, if each picture pairs with a known one, in any order."""
+    left, lowest = list(known), 1.0
+    for sketch in sketches:
+        pairs = ((packed, sketch.compare(packed)) for packed in left)
+        pair = next(((packed, like.closeness) for packed, like in pairs if like and like.same), None)
+        if pair is None:
+            return None
+        left.remove(pair[0])
+        lowest = min(lowest, pair[1])
+    return lowest
