@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from veristream.errors import SettingsError
+from veristream.fields import check_fields
 
 OFF = "off"
 DEFAULT_HTTP = "127.0.0.1:9464"
@@ -122,7 +123,7 @@ class Settings(BaseSettings):
     replay_topic: Name = ""
     start: Literal["earliest", "latest"] | Moment | None = None  # for a group without offsets
     until: Moment | None = None  # where a shadow worker or `rescore` ends
-    fields: Annotated[dict[str, str], NoDecode, BeforeValidator(_map)] = {}
+    fields: Annotated[dict[str, str], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)] = {}
 
     model: str = "default"
     engine: Literal["auto", "reference", "int8", "cuda"] = "auto"
@@ -177,9 +178,7 @@ class Settings(BaseSettings):
         except ValueError:
             valid = False
         if not valid and url != OFF:
-            raise ValueError(
-                "must be redis[s]://host:port or off, with any password percent-encoded"
-            )
+            raise ValueError("must be redis[s]://host:port or off, with any password percent-encoded")
         return value
 
     @model_validator(mode="after")
@@ -223,6 +222,11 @@ class Settings(BaseSettings):
         """The workers' consumer group. The groups of side topics add a suffix to it."""
         group = self.group or f"{self.prefix}veristream"
         return f"{group}-shadow-{self.shadow}" if self.shadow else group
+
+    @property
+    def first(self) -> Literal["earliest", "latest"] | datetime:
+        """Where a new group starts. A shadow worker is for live traffic unless told otherwise."""
+        return self.start or ("latest" if self.shadow else "earliest")
 
     @property
     def uses_redis(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from veristream.cli.exit import leave
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
 
@@ -40,7 +41,8 @@ def main() -> None:
     try:
         app(prog_name="veristream")
     except VeristreamError as error:
-        sys.exit(f"veristream: {printable(str(error))}")
+        print(f"veristream: {printable(str(error))}", file=sys.stderr)
+        leave(1)
 
 
 if __name__ == "__main__":

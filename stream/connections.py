@@ -1,20 +1,27 @@
 """How every part reaches Kafka and Redis, with TLS and passwords."""
 
+import logging
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from aiokafka.errors import KafkaError
 from aiokafka.helpers import create_ssl_context
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
-from veristream.errors import SettingsError
+from veristream.errors import ServiceError, SettingsError
 from veristream.settings import Settings
 
 RedisClient = Redis | RedisCluster
 REDIS_ERRORS = (RedisError, RedisClusterException, OSError)  # OSError covers TimeoutError
 REDIS_TIMEOUT = 2.0
+
+# Without a handler, Python prints each of aiokafka's retries.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def kafka_options(settings: Settings) -> dict[str, Any]:
@@ -39,6 +46,17 @@ def kafka_options(settings: Settings) -> dict[str, Any]:
         options["sasl_plain_username"] = settings.kafka_user
         options["sasl_plain_password"] = settings.kafka_password.get_secret_value()
     return options
+
+
+@contextmanager
+def kafka_errors(problem: str) -> Iterator[None]:
+    """Turn aiokafka's errors, and a deadline that passed, into a ServiceError that starts with `problem`."""
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        cause = "Kafka did not answer in time" if isinstance(error, TimeoutError) else error
+        hint = " (see the ACLs)" if "Authorization" in type(error).__name__ else ""
+        raise ServiceError(f"{problem}: {cause}{hint}") from error
 
 
 def connect_redis(settings: Settings) -> RedisClient | None:

@@ -1,0 +1,43 @@
+"""A worker's log: lines of JSON, or of text on a terminal."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from veristream.settings import Settings
+from veristream.terminal import printable
+
+LIBRARIES = ("aiokafka", "faust", "mode")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, super().format(record).splitlines()))
+
+
+def configure_logs(settings: Settings) -> None:
+    as_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        TextFormatter("%(asctime)s %(levelname)s %(message)s") if as_text else JsonFormatter()
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("veristream").setLevel(settings.log_level.upper())
+    # They log ten errors a second in an outage, and at DEBUG they log requests, passwords and all.
+    for library in LIBRARIES:
+        logging.getLogger(library).setLevel("INFO" if settings.log_level == "debug" else "CRITICAL")

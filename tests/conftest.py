@@ -1,0 +1,73 @@
+"""One real Kafka and one real Redis for all tests. Each test has a prefix of its own."""
+
+import asyncio
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cheap import cheap_classifier
+from harness import CheapWorker
+
+from veristream.settings import Settings
+from veristream.stream.client import Client
+from veristream.stream.local import Kafka, Redis
+from veristream.stream.topics import create_topics
+
+for name in [name for name in os.environ if name.startswith("VERISTREAM_")]:
+    del os.environ[name]  # a developer's own cluster must stay out of reach
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    properties = {"group.min.session.timeout.ms": 1000}
+    with Kafka(tmp_path_factory.mktemp("kafka"), properties=properties) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def bare_settings(kafka, redis):
+    """A fresh prefix, without topics."""
+    return Settings(kafka=kafka.bootstrap, redis=redis.url, prefix=f"t{uuid.uuid4().hex[:8]}-", http="off")
+
+
+@pytest.fixture
+def settings(bare_settings):
+    """A fresh prefix, with its topics. The input has four partitions."""
+    with ThreadPoolExecutor(1) as pool:  # `asyncio.run` here would unset an async test's loop
+        pool.submit(asyncio.run, create_topics(bare_settings, partitions=4)).result()
+    return bare_settings
+
+
+@pytest.fixture
+def client(settings):
+    with Client(settings) as client:
+        yield client
+
+
+@pytest.fixture
+def classifier():
+    return cheap_classifier()
+
+
+@pytest.fixture
+def start_worker(request, tmp_path):
+    """Start a cheap worker, by default on the `settings` fixture, and return it when it is ready."""
+    workers = []
+
+    def start(settings=None, *, delay=0.0, wait=True, **overrides):
+        settings = (settings or request.getfixturevalue("settings")).replace(**overrides)
+        workers.append(worker := CheapWorker(settings, tmp_path, delay=delay))
+        worker.launch()
+        return worker.wait_ready() if wait else worker
+
+    yield start
+    for worker in workers:
+        worker.kill()
+        print(worker.output)  # shown when the test fails
