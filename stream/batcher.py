@@ -154,7 +154,7 @@ class Batcher:
             else:
                 [job] = batch
                 log.exception("The model failed on %s:%s", job.message.partition, job.message.offset)
-                job.error = PostError("model_failed", repr(error), job.sample and job.sample.post.id)
+                job.error = PostError("model_failed", repr(error), job.sample.post.id if job.sample else None)
 
     def _prove_healthy(self) -> None:
         """A model that fails on anything must stop the worker, not turn every post into a dead letter."""

@@ -172,13 +172,14 @@ class PostsApp(faust.App):
         posts = self.topic(self.topic_name, key_serializer="raw", value_serializer="raw", acks=False)
 
         @self.agent(posts, name="classify")
-        async def classify(fetches: AsyncIterator[Fetch]) -> None:
+        async def classify(fetches: faust.StreamT[Fetch]) -> None:
             async for fetch in fetches:
                 await self.guard(member.feed(fetch))
 
     async def run(self) -> None:
         """Join the group and feed the member, until something fails."""
-        self.tables._tables_registered.set()  # the subscription waits for this, and tables take a second
+        # The subscription waits for the tables, which we never start.
+        self.tables._tables_registered.set()  # type: ignore[attr-defined]
         self.flow_control.resume()
         with kafka_errors(f"Cannot join group {self.settings.group_id}"):
             await self.start()

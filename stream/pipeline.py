@@ -9,7 +9,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from aiokafka import ConsumerRecord
@@ -73,7 +73,7 @@ class Pipeline:
         self._weight = 0
         self._loading: dict[Job, asyncio.Task[None]] = {}
         self._remote = 0
-        self._publishing = False
+        self._publishing = self._ended = False
         self._changed = asyncio.Event()
         metrics.in_flight.set_function(lambda: len(self._jobs))
         metrics.oldest.set_function(self._oldest_age)
@@ -106,21 +106,11 @@ class Pipeline:
 
     async def publish(self) -> None:
         """Send what is scored, and finish each message only when all its records are confirmed."""
-        while True:
-            taken = await self._batcher.take()
-            jobs = [job for job in taken if not job.left]
-            self._publishing = True
-            await self._apply_judgements(jobs)
-            with self.metrics.stages["publish"].time():
-                await self.outbox.send([record for job in jobs for record in self._records(job)])
-            self._publishing = False
-            for job in jobs:
-                job.ledger.finish(job.message.offset)
-            self._count(jobs)
-            for job in taken:
-                del self._jobs[job]
-                self._weight -= job.weight
-            self.progressed = time.monotonic()
+        try:
+            while True:
+                await self._publish(await self._batcher.take())
+        finally:
+            self._ended = True
             self._changed.set()
 
     async def idle(self) -> None:
@@ -133,11 +123,9 @@ class Pipeline:
             if job.ledger.leaves(job.message.offset):
                 task.cancel()
         self._changed.set()
-        try:
-            await asyncio.wait_for(self.idle(), timeout)
-        except TimeoutError:
-            return False
-        return True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until(lambda: not self._jobs or self._ended), timeout)
+        return not self._jobs
 
     def cancel(self) -> None:
         for job, task in self._loading.items():
@@ -214,6 +202,22 @@ class Pipeline:
         self._remote += remote
         self._loading[job] = asyncio.create_task(load())
         self._loading[job].add_done_callback(hand_on)
+
+    async def _publish(self, taken: list[Job]) -> None:
+        jobs = [job for job in taken if not job.left]
+        self._publishing = True
+        await self._apply_judgements(jobs)
+        with self.metrics.stages["publish"].time():
+            await self.outbox.send([record for job in jobs for record in self._records(job)])
+        self._publishing = False
+        for job in jobs:
+            job.ledger.finish(job.message.offset)
+        self._count(jobs)
+        for job in taken:
+            del self._jobs[job]
+            self._weight -= job.weight
+        self.progressed = time.monotonic()
+        self._changed.set()
 
     async def _apply_judgements(self, jobs: list[Job]) -> None:
         live = [

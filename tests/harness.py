@@ -125,8 +125,8 @@ def read_json(settings, topic, count=None):
     return [orjson.loads(record.value) for record in read(settings, topic, count)]
 
 
-def produce(settings, values, *, topic=None, partition=0, timestamp_ms=None, **options):
-    """Write bytes, dicts or None, as a platform's own producer would."""
+def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, **options):
+    """Write bytes, dicts or None, as a platform's own producer would, to the first `spread` partitions."""
 
     async def write():
         async with AIOKafkaProducer(**kafka_options(settings), max_request_size=2**25, **options) as producer:
@@ -135,10 +135,10 @@ def produce(settings, values, *, topic=None, partition=0, timestamp_ms=None, **o
                     topic or settings.topics.posts,
                     orjson.dumps(value) if isinstance(value, dict) else value,
                     key=b"key",
-                    partition=partition,
+                    partition=number % spread,
                     timestamp_ms=timestamp_ms,
                 )
-                for value in values
+                for number, value in enumerate(values)
             ]
             await asyncio.gather(*deliveries)
 
@@ -159,6 +159,16 @@ def committed(settings):
     """The workers' committed offset of each partition."""
     offsets = administer(settings, lambda client: client.list_consumer_group_offsets(settings.group_id))
     return {tp.partition: found.offset for tp, found in offsets.items()}
+
+
+def caught_up(settings):
+    """Whether the workers have committed the whole input topic."""
+
+    async def ends():
+        async with Reader(settings, settings.topics.posts, until="end") as reader:
+            return {tp.partition: end for tp, end in reader.ends.items()}
+
+    return asyncio.run(ends()) == committed(settings)
 
 
 def posts(count, name="p"):

@@ -1,0 +1,151 @@
+"""The pipeline alone: our worker with a trivial scorer, against a Faust agent that only copies messages.
+
+    python benchmarks/pipeline.py [--posts 100000] [--json]
+
+Each contender is a process that meets a backlog of text posts on a local broker. It is timed from its
+first tenth of output to its last record, so that start-up does not count.
+"""
+
+import argparse
+import asyncio
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from aiokafka import TopicPartition
+
+from veristream.settings import Settings
+
+PARTITIONS = 4
+TEXT = "Breaking: officials confirm that the bridge will stay closed until further notice, post number"
+
+
+def ours(settings):
+    from veristream.events import ModelId
+    from veristream.models.classifier import Classifier
+    from veristream.models.policy import Policy
+    from veristream.models.samples import Score
+    from veristream.stream.worker import run_worker
+
+    class Trivial:
+        """One post in ten is flagged, and so written twice."""
+
+        image_size = 32
+
+        def score(self, samples):
+            return [Score(5.0 if sample.post.text.endswith("0") else -5.0) for sample in samples]
+
+    run_worker(settings, Classifier(Trivial(), Policy(), ModelId(name="trivial", version="1")))
+
+
+def bare(settings):
+    """Faust's defaults, with raw bytes and on uvloop as we are."""
+    import faust
+    import uvloop
+
+    asyncio.set_event_loop(uvloop.new_event_loop())
+    app = faust.App(
+        settings.group_id,
+        broker=f"kafka://{settings.kafka}",
+        key_serializer="raw",
+        value_serializer="raw",
+        datadir=tempfile.mkdtemp(dir="."),
+        web_enabled=False,
+        topic_disable_leader=True,
+        topic_allow_declare=False,
+    )
+    copies = app.topic(settings.topics.verdicts)
+
+    @app.agent(app.topic(settings.topics.posts), name="copy")
+    async def copy(stream):
+        async for key, value in stream.items():
+            await copies.send(key=key, value=value)
+
+    faust.Worker(app, quiet=True).execute_from_commandline()
+
+
+def post(number, with_author):
+    author = {
+        "id": f"u{number % 5000}",
+        "created_at": "2014-05-01T00:00:00Z",
+        "followers": number,
+        "friends": 300,
+    }
+    return {"id": f"p{number}", "text": f"{TEXT} {number}"} | ({"author": author} if with_author else {})
+
+
+async def measure(settings, contender, count, with_authors, folder):
+    from veristream.stream.client import AsyncClient
+    from veristream.stream.reader import new_consumer
+    from veristream.stream.topics import create_topics
+
+    await create_topics(settings, partitions=PARTITIONS)
+    async with AsyncClient(settings) as client:
+        await client.send(post(number, with_authors) for number in range(count))
+    partitions = [TopicPartition(settings.topics.verdicts, number) for number in range(PARTITIONS)]
+    addresses = [settings.kafka, settings.redis.get_secret_value(), settings.prefix]
+    child = psutil.Popen(
+        [sys.executable, Path(__file__).resolve(), "--be", contender, *addresses], cwd=folder
+    )
+    marks = []  # records written, seconds, CPU seconds, resident MB
+    try:
+        async with new_consumer(settings) as consumer, asyncio.timeout(60 + count / 200):
+            while not marks or marks[-1][0] < count:
+                await asyncio.sleep(0.05)
+                if child.poll() is not None:
+                    sys.exit(f"{contender} ended early")
+                written = sum((await consumer.end_offsets(partitions)).values())
+                if written >= count / 10:
+                    memory = child.memory_info().rss / 2**20
+                    marks.append((written, time.monotonic(), sum(child.cpu_times()[:2]), memory))
+    finally:
+        child.kill()
+        child.wait()
+    done, seconds, cpu, _ = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
+    return {
+        "posts_per_second": round(done / seconds),
+        "cpu_microseconds_per_post": round(cpu / done * 1e6),
+        "resident_mb_first": round(marks[0][3]),
+        "resident_mb_last": round(marks[-1][3]),
+        "resident_mb_peak": round(max(mark[3] for mark in marks)),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--posts", type=int, default=100_000)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--be", nargs=4, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.be:
+        contender, kafka, redis, prefix = arguments.be
+        return {"ours": ours, "bare": bare}[contender](
+            Settings(kafka=kafka, redis=redis, prefix=prefix, http="off")
+        )
+
+    from veristream.stream.local import Kafka, Redis
+
+    runs = {
+        "bare Faust": ("bare", False),
+        "veristream": ("ours", False),
+        "veristream, authors": ("ours", True),
+    }
+    results = {}
+    with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder)) as kafka, Redis(Path(folder)) as redis:
+        for number, (name, (contender, with_authors)) in enumerate(runs.items()):
+            settings = Settings(kafka=kafka.bootstrap, redis=redis.url, prefix=f"run{number}-")
+            results[name] = asyncio.run(measure(settings, contender, arguments.posts, with_authors, folder))
+            ratio = results[name]["posts_per_second"] / results["bare Faust"]["posts_per_second"]
+            results[name]["ratio"] = round(ratio, 2)
+    if arguments.json:
+        return print(json.dumps(results, indent=2))
+    print(f"{'':20} {'posts/s':>8} {'CPU µs':>8} {'MB first':>8} {'MB last':>8} {'MB peak':>8} {'ratio':>8}")
+    for name, result in results.items():
+        print(f"{name:20}", *(f"{value:8}" for value in result.values()))
+
+
+if __name__ == "__main__":
+    main()
