@@ -101,7 +101,7 @@ def tally(known: Known, name: str, samples: list[Sample]) -> None:
 def matching(
     files: list[Path], entries: int = 100_000, copies: int = 1000, pairs: Path | None = None
 ) -> None:
-    """With --pairs FOLDER, save each match of an unrelated post: some are true copies that the data missed."""
+    """With --pairs FOLDER, save each match of an unrelated post: some are copies that the data missed."""
     # Rows of one group are copies of each other, so one row stands for each.
     groups = list({row.get("group") or row["id"]: row for row in rows(files)}.values())
     chance.shuffle(groups)

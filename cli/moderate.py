@@ -76,7 +76,7 @@ def forget(
     count = asyncio.run(archive.forget(settings, set(post or ()), set(author or ())))
     profiles = " and any cached profile" if author and settings.uses_redis else ""
     print(
-        f"Deleted {_count(count, 'judgement')}{profiles}. Records on the other topics end with their retention.",
+        f"Deleted {_count(count, 'judgement')}{profiles}. Other topics keep records until they expire.",
         file=sys.stderr,
     )
 
@@ -97,7 +97,7 @@ def compare(
     if not shadow:
         raise SettingsError("Name the shadow to compare")
     report = asyncio.run(comparison.compare(settings.replace(shadow=shadow), examples=examples))
-    print(json.dumps(report) if as_json else "\n".join(map(printable, _describe(report))))
+    print(json.dumps(report) if as_json else "\n".join(_describe(report)))
 
 
 def _count(number: int, noun: str) -> str:
@@ -117,7 +117,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
     def opinion(side: dict[str, Any]) -> str:
         return str(side["decision"]) + ("" if side["score"] is None else f" {side['score']:.2f}")
 
-    lines = [f"{side}: {', '.join(names)}" for side, names in report["models"].items()]
+    lines = [f"{side}: {printable(', '.join(names))}" for side, names in report["models"].items()]
     lines.append(f"The same decision on {report['agreement']:.1%} of {_count(report['compared'], 'post')}")
     lines.append(
         f"Left out: {report['decided_by_match']} decided by known content, "
@@ -130,5 +130,6 @@ def _describe(report: dict[str, Any]) -> list[str]:
     if report["disagreements"]:
         lines += ["", "The widest disagreements (live, shadow):"]
     return lines + [
-        f"{d['post_id']}  {opinion(d['live'])}, {opinion(d['shadow'])}" for d in report["disagreements"]
+        f"{printable(d['post_id'])}  {opinion(d['live'])}, {opinion(d['shadow'])}"
+        for d in report["disagreements"]
     ]

@@ -11,11 +11,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import track
 
 from veristream.errors import ServiceError, VeristreamError
+from veristream.paths import cache_path
 
 # From conda-forge. The installer checks each package against the channel's SHA-256.
 PACKAGES = ("openjdk ==25.0.2", "redis-server ==8.8.0")
@@ -66,9 +66,8 @@ def programs() -> Programs:
     """Return the programs, downloading what is missing."""
     if sys.platform == "win32":
         raise ServiceError("local services need Linux or macOS: on Windows use WSL or deploy/compose.yaml")
-    folder = user_cache_path("veristream") / "services"
+    folder = cache_path("services")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
             return Programs(_packages(folder), _jars(folder / "maven"))
     except VeristreamError:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from veristream.errors import ServiceError
@@ -43,13 +44,13 @@ def free_port() -> int:
 
 
 class Process:
-    """A server that can be stopped, killed and started again. Its output goes to `log`."""
+    """A server that can be stopped, killed and started again. Its output goes to `log`, or to ours."""
 
     def __init__(
         self,
         name: str,
         command: Sequence[str],
-        log: Path,
+        log: Path | None,
         *,
         ports: Sequence[int] = (),
         env: Mapping[str, str] | None = None,
@@ -66,6 +67,11 @@ class Process:
     def running(self) -> bool:
         return self._child is not None and self._child.poll() is None
 
+    @property
+    def status(self) -> int | None:
+        """The exit status, once the process has ended by itself."""
+        return self._child.poll() if self._child else None
+
     def launch(self) -> None:
         """Start the process without waiting for it."""
         self.kill()
@@ -73,7 +79,7 @@ class Process:
             if not is_free(port):
                 raise ServiceError(f"{self.name} cannot start: port {port} is in use")
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
-        with self.log.open("ab") as log:
+        with self.log.open("ab") if self.log else nullcontext() as log:
             self._child = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
@@ -99,6 +105,8 @@ class Process:
     def check(self) -> None:
         """Raise, with the end of the log, if the process is gone."""
         if not self.running:
+            if self.log is None:
+                raise ServiceError(f"{self.name} stopped")
             lines = self.log.read_text(errors="replace").splitlines()
             said = [line for line in lines if line and not line.startswith("\t")]  # less stack traces
             raise ServiceError(f"{self.name} stopped: {said[-1] if said else 'no output'} (log: {self.log})")

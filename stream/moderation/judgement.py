@@ -66,11 +66,11 @@ class Judgement(Event):
     """Null once withdrawn. The record stays, so that a late copy of the old label cannot bring it back."""
     feedback_id: str
     at: AwareDatetime
-    tied: list[str] = []
+    tied: list[str] = Field(default_factory=list)
     """The marks of earlier labels with the same `at`, which a clock in whole seconds cannot order."""
     content_hash: str
     source: Source | None = None
-    queues: list[Queue] = []
+    queues: list[Queue] = Field(default_factory=list)
     """Where the post has been, and so where a correction must follow."""
     post: Post | None = None
     """With small copies of its pictures, since a removed post's links go dead."""

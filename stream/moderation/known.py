@@ -93,7 +93,9 @@ class Known:
     def track_record(self, sample: Sample) -> Signals:
         """How many of the author's posts moderators labelled each way, if any."""
         author = sample.post.author and sample.post.author.id
-        counts: Signals = {f"author_{label}_posts": self._records[author or "", label] for label in LABELS}
+        counts: Signals = {
+            f"author_{label}_posts": float(self._records[author or "", label]) for label in LABELS
+        }
         return counts if any(counts.values()) else {}
 
     def apply(self, sample: Sample, verdict: Verdict) -> Verdict:

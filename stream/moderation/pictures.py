@@ -51,6 +51,7 @@ class Sketch:
         self._image = Image.fromarray(pixels).convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
         self._grey = np.asarray(self._image, np.float32)
         self.codes = _codes(self._grey)
+        self._detail_side = min(DETAIL_SIDE, len(pixels) // 6 * 4 + 2)  # a tiny model's input has less
 
     def pack(self) -> bytes:
         """The first code and then the sketch, in about 2.5 kB, as every worker holds all of them."""
@@ -64,7 +65,7 @@ class Sketch:
         if distances.min() > 1.5 * RADIUS:
             return None
         known = np.asarray(Image.open(io.BytesIO(packed[CODE_BYTES:]), formats=["JPEG"]), np.float32)
-        return _align(self._grey, known, np.array(VIEWS[distances.argmin()], float))
+        return _align(self._grey, known, np.array(VIEWS[distances.argmin()], float), self._detail_side)
 
 
 def _codes(grey: Grey) -> NDArray[np.uint8]:
@@ -99,7 +100,7 @@ def _projection() -> tuple[Grey, Grey, Grey]:
     )
 
 
-def _align(a: Grey, b: Grey, edges: NDArray[np.float64]) -> Likeness | None:
+def _align(a: Grey, b: Grey, edges: NDArray[np.float64], detail_side: int) -> Likeness | None:
     """Refine `edges`, a first guess at where b's top, bottom, left and right lie from a's, coarse to fine."""
     if min(a.std(), b.std()) < FLAT:
         return None
@@ -118,8 +119,8 @@ def _align(a: Grey, b: Grey, edges: NDArray[np.float64]) -> Likeness | None:
     if closeness < SIMILAR:
         return None
     # Correlation is ruled by the layout, so two screenshots of one app would pass. Fine detail decides.
-    edges += _correction(*_overlap(a, b, edges, DETAIL_SIDE))
-    x, y = (_detail(grey) * a.std() for grey in _overlap(a, b, edges, DETAIL_SIDE))
+    edges += _correction(*_overlap(a, b, edges, detail_side))
+    x, y = (_detail(grey) * a.std() for grey in _overlap(a, b, edges, detail_side))
     difference, strength = _cells(x - y), _cells(x) + _cells(y)
     edited = np.count_nonzero(difference > EDIT * (strength + NOISE))
     if edited > MOST_EDITED * np.count_nonzero(strength > NOISE / 2):

@@ -19,9 +19,9 @@ MOST_STEMS = 256  # of a long text, those with the lowest hashes stand for the r
 _GRAMMAR = frozenset(
     regex.findall(
         r"\w+",
-        "about after all also and any are been being but can could did does for from had has have her here his "
-        "how into its just like now off one our out over she some than that the their them then there these "
-        "they this those very was were what when where which who why will with would you your",
+        "about after all also and any are been being but can could did does for from had has have her here "
+        "his how into its just like now off one our out over she some than that the their them then there "
+        "these they this those very was were what when where which who why will with would you your",
     )
 )
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")

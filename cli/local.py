@@ -1,0 +1,146 @@
+"""Commands that bring their own Kafka and Redis."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from veristream.cli import files
+from veristream.cli.options import SCORING, with_settings
+from veristream.errors import InputError
+from veristream.terminal import printable
+
+if TYPE_CHECKING:
+    from veristream.events import DeadLetter, Post, Verdict
+    from veristream.settings import Settings
+
+app = typer.Typer()
+
+COLOURS = {"flag": "red", "review": "yellow", "allow": "green"}
+EXCERPT_CHARS = 60
+
+
+@app.command()
+@with_settings("model", "engine", "may_flag", "image_hosts")
+def demo(
+    settings: "Settings",
+    file: Annotated[Path | None, typer.Argument(help="A file of posts. Default: our examples.")] = None,
+    field: files.Fields = None,
+    encoding: files.Encoding = None,
+) -> None:
+    """Start Kafka, Redis and a worker, stream some posts through them, show the verdicts, and stop."""
+    from tempfile import TemporaryDirectory
+
+    from veristream import limits
+    from veristream.examples import POSTS
+    from veristream.stream.local.demo import stream_posts
+    from veristream.stream.local.stack import local_stack
+    from veristream.stream.logs import configure_logs
+
+    quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "warning"}
+    settings = settings.replace(fields={}, http="off", **quiet)
+    configure_logs(settings)
+    table = _Table()
+    with (
+        files.reading(field, encoding=encoding) as reader,
+        TemporaryDirectory(prefix="veristream-") as folder,
+    ):
+        rows = iter(reader.rows([file or POSTS], labels="ignored"))
+        if not (first := list(islice(rows, 1))):  # a wrong file should not have to wait for the servers
+            raise InputError(f"{file} has no posts")
+        posts = (reader.inlined(row, limits.MESSAGE_BYTES) for row in chain(first, rows))
+
+        def skip(error: InputError) -> None:
+            reader.tally.bad_lines += 1
+            files.warn(str(error))
+
+        files.warn("Starting Kafka, Redis and a worker…")
+        with local_stack(settings, Path(folder)) as stack:
+            stack.run(lambda: stream_posts(stack.settings, table.expect(posts), table.show, skip))
+        files.warn(", ".join(f"{count} {name}" for name, count in table.counts.most_common()))
+
+
+class _Table:
+    """One line for each answer, beside the start of its post."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self._excerpts: dict[str | None, str] = {}
+
+    def expect(self, posts: Iterator["Post"]) -> Iterator["Post"]:
+        print(f"{'':7}{'score':>5}  {'post':{EXCERPT_CHARS}}  reasons")
+        for post in posts:
+            text = printable("[picture] " * bool(post.images) + (post.text or post.body)[: 2 * EXCERPT_CHARS])
+            self._excerpts[post.id] = text if len(text) <= EXCERPT_CHARS else f"{text[: EXCERPT_CHARS - 1]}…"
+            yield post
+
+    def show(self, answer: "Verdict | DeadLetter") -> None:
+        from rich.cells import set_cell_size
+
+        from veristream.events import Verdict
+
+        outcome, score, codes = "dead", "", []
+        if isinstance(answer, Verdict):
+            outcome, codes = answer.decision, answer.reasons + answer.degraded
+            score = "" if answer.score is None else f"{answer.score:.2f}"
+        else:
+            codes = [answer.reason]
+        self.counts[outcome] += 1
+        excerpt = set_cell_size(self._excerpts.get(answer.post_id, ""), EXCERPT_CHARS)
+        coloured = typer.style(f"{outcome:7}", fg=COLOURS.get(outcome), bold=True)
+        typer.echo(f"{coloured}{score:>5}  {excerpt}  {' '.join(codes)}".rstrip())
+
+
+@app.command()
+@with_settings(*SCORING, "prefix", "page", "http")
+def up(
+    settings: "Settings",
+    data: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Where the data is kept. Default: your data folder.")
+    ] = None,
+    kafka_port: Annotated[int, typer.Option(min=1, max=65535, metavar="PORT")] = 9092,
+    redis_port: Annotated[int, typer.Option(min=1, max=65535, metavar="PORT")] = 6379,
+) -> None:
+    """Run Kafka, Redis, a worker and the live page on this machine until Ctrl-C. The data is kept."""
+    import asyncio
+    from contextlib import suppress
+
+    from platformdirs import user_data_path
+
+    from veristream.settings import OFF
+    from veristream.stream.local.stack import local_stack
+    from veristream.stream.logs import configure_logs
+    from veristream.stream.page import check_page, serve_page
+
+    configure_logs(settings)
+    folder = (data or user_data_path("veristream")).absolute()
+    if settings.page != OFF:
+        check_page(settings)
+
+    async def serve(local: "Settings") -> None:
+        def announce(page: str) -> None:
+            lines = {"Page": page, "Kafka": local.kafka, "Redis": local.redis_address}
+            lines |= {"Metrics": f"http://{local.http}/metrics", "Data": str(folder)}
+            print(
+                *(f"{name:8} {value}" for name, value in lines.items()),
+                "Ready. Ctrl-C stops.",
+                sep="\n",
+                flush=True,
+            )
+
+        if local.page == OFF:
+            announce(OFF)
+            await asyncio.Event().wait()
+        async with serve_page(local) as page:
+            announce(page.url + (" (add ?token= and your token)" if local.page_token else ""))
+            await asyncio.gather(*page.tasks)
+
+    files.warn("Starting Kafka, Redis and a worker…")
+    with (
+        suppress(KeyboardInterrupt),
+        local_stack(settings, folder, kafka_port=kafka_port, redis_port=redis_port) as stack,
+    ):
+        stack.run(lambda: serve(stack.settings))
