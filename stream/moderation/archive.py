@@ -4,6 +4,7 @@ import hashlib
 from base64 import b64decode
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
+from datetime import datetime
 from pathlib import Path
 
 import orjson
@@ -37,7 +38,7 @@ async def _records(settings: Settings) -> AsyncIterator[tuple[ConsumerRecord, Ju
 
 async def standing(settings: Settings) -> AsyncIterator[Judgement]:
     """Each post's judgement. The topic is read twice, so that only one post is in memory at a time."""
-    best = {}
+    best: dict[bytes, tuple[tuple[datetime, int], int, int]] = {}
     async for record, judgement in _records(settings):
         if judgement is None:
             best.pop(record.key, None)

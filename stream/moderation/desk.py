@@ -139,9 +139,10 @@ class Desk:
             same = sample is not None and sample.post.content_hash == earlier.content_hash
             if sample is None or (same and not fully_read(sample)):
                 source = (sample.source if sample else None) or earlier.source
-                label = {"label": feedback.label, "feedback_id": feedback.id, "at": feedback.at, "tied": []}
+                label = {"label": feedback.label, "feedback_id": feedback.id, "at": feedback.at}
                 return Case(
-                    earlier.model_copy(update=label | {"source": source}), sample or Sample(earlier.post)
+                    earlier.model_copy(update=label | {"source": source, "tied": []}),
+                    sample or Sample(earlier.post),
                 )
         if sample is None:
             detail = "no such post is at the feedback's source: send its verdict's source, or the post itself"

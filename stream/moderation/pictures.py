@@ -57,7 +57,7 @@ class Sketch:
         """The first code and then the sketch, in about 2.5 kB, as every worker holds all of them."""
         jpeg = io.BytesIO()
         self._image.save(jpeg, "JPEG", quality=85, optimize=True)
-        return self.codes[0].tobytes() + jpeg.getvalue()
+        return bytes(self.codes[0]) + jpeg.getvalue()
 
     def compare(self, packed: bytes) -> Likeness | None:
         """How like a known picture this one is, or None if it is another."""
@@ -89,7 +89,8 @@ def _projection() -> tuple[Grey, Grey, Grey]:
         """A weighted mean and then cosines, faded towards the edges, which a crop changes most."""
         at = np.clip(((np.arange(SIDE) + 0.5) / SIDE - start) / (1 + end - start), 0, 1)
         window = np.sin(np.pi * at)
-        return np.vstack([window, np.cos(np.pi * np.outer(steps, at)) * window]) / window.sum()
+        window /= window.sum()
+        return np.vstack([window, np.cos(np.pi * np.outer(steps, at)) * window])
 
     # Photographs are mostly their lowest frequencies, which unweighted would make them all look alike.
     weights = np.hypot(*np.meshgrid(steps, steps)).reshape(-1, 1)
@@ -130,7 +131,8 @@ def _align(a: Grey, b: Grey, edges: NDArray[np.float64], detail_side: int) -> Li
 
 def _detail(grey: Grey) -> Grey:
     """Each pixel less the mean of its neighbours."""
-    return grey[1:-1, 1:-1] - (grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]) / 4
+    around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
+    return grey[1:-1, 1:-1] - around / np.float32(4)
 
 
 def _cells(grey: Grey) -> Grey:

@@ -98,10 +98,11 @@ class Moderation:
             exits.enter_context(kafka_errors(f"Cannot read topic {topic}"))
             await consumer.start()
             consumer.subscribe([topic])
-            desk = None  # opened by the first label, so that a worker without any pays nothing
+            desk: Desk | None = None  # opened by the first label, so a worker without any pays nothing
             while True:
                 if fetched := await consumer.getmany(timeout_ms=1000):
-                    desk = desk or await exits.enter_async_context(Desk(settings, self._worker, memory))
+                    if desk is None:
+                        desk = await exits.enter_async_context(Desk(settings, self._worker, memory))
                     await desk.handle([message for messages in fetched.values() for message in messages])
                     # After a rebalance the commit fails, and the new owner handles these labels again.
                     with suppress(CommitFailedError, IllegalStateError):
