@@ -107,7 +107,7 @@ async def forget(settings: Settings, posts: Collection[str], authors: Collection
             elif judgement.post_id in posts or judgement.author_id in authors:
                 doomed.add(judgement.post_id)
         async with Outbox(settings) as outbox:
-            await outbox.send(Record(topic, post_id.encode(), None) for post_id in doomed)
+            await outbox.send(Record(topic, post_id.encode(), None) for post_id in {*doomed, *posts})
     cache = AuthorCache(settings, connect_redis(settings))
     try:
         for author in authors:

@@ -1,6 +1,7 @@
 """From a moderator's label to a judgement and a corrected verdict."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,8 @@ from veristream.stream.moderation.memory import Memory
 from veristream.stream.moderation.queues import RecentPosts
 from veristream.stream.outbox import Outbox
 from veristream.stream.records import Record, dead_letter_record, encode, flagged_record, verdict_record
+
+log = logging.getLogger(__name__)
 
 Score = Callable[[Sample], Awaitable[Verdict]]
 
@@ -186,7 +189,12 @@ class Desk:
             return None
         authors = [post.author] if post.author and post.author.has_profile else []
         again = Sample(post, pictures, authors, sample.degraded, post.created_at or sample.at, sample.source)
-        [verdict] = await self._memory.apply([again], [await self._worker.score(again)])
+        try:
+            scored = await self._worker.score(again)
+        except Exception:  # a post that the model fails on must not block the labels behind it
+            log.exception("The model failed on a post whose label was withdrawn")
+            return None
+        [verdict] = await self._memory.apply([again], [scored])
         return verdict
 
     async def _refuse(self, message: ConsumerRecord, error: PostError) -> None:

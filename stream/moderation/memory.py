@@ -52,7 +52,8 @@ class Memory:
     async def judgement(self, post_id: str) -> Judgement | None:
         entry = await self._in_thread(self._known.entries.get, post_id)
         record = await read_at(self._settings, entry.stored_at) if entry and entry.stored_at else None
-        return Judgement.read(record.value) if record else None
+        stored = Judgement.read(record.value) if record and record.value else None
+        return stored if stored and stored.post_id == post_id else None
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

@@ -107,6 +107,8 @@ def test_allow_edit_and_flag(platform, settings, start_worker):
     assert platform.queue(settings.topics.flagged, 3) == [("p", "flag"), ("q", "flag"), ("q", "allow")]
     assert platform.post("plain snow").decided_by == "model"
     assert platform.label(edited, None).decision == "flag"  # the model's own decision
+    platform.client.send_feedback([feedback(edited, None, post_id="r", source=None, post={"text": "raises"})])
+    assert platform.next().decision == "review"
 
 
 def test_bad_feedback_is_a_dead_letter_and_later_feedback_counts(platform, settings, start_worker):
