@@ -212,7 +212,7 @@ class Settings(BaseSettings):
             flagged=side(self.flagged_topic, "flagged-posts"),
             review=side(self.review_topic, "review-posts"),
             authors=side(self.authors_topic, "author-profiles"),
-            feedback=side(self.feedback_topic, "feedback"),
+            feedback=None if self.judgements_topic == OFF else side(self.feedback_topic, "feedback"),
             judgements=side(self.judgements_topic, "judgements"),
             replay=side(self.replay_topic, "replay-verdicts"),
         )

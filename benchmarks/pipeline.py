@@ -64,7 +64,7 @@ def bare(settings):
         async for key, value in stream.items():
             await copies.send(key=key, value=value)
 
-    faust.Worker(app, quiet=True).execute_from_commandline()
+    faust.Worker(app, quiet=True, loglevel="WARNING").execute_from_commandline()
 
 
 def post(number, with_author):
@@ -102,8 +102,9 @@ async def measure(settings, contender, count, with_authors, folder):
                     memory = child.memory_info().rss / 2**20
                     marks.append((written, time.monotonic(), sum(child.cpu_times()[:2]), memory))
     finally:
-        child.kill()
-        child.wait()
+        if child.poll() is None:
+            child.kill()
+            child.wait()
     done, seconds, cpu, _ = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
     return {
         "posts_per_second": round(done / seconds),

@@ -166,7 +166,7 @@ class AuthorCache:
 
     def _failure(self, error: Exception) -> ServiceError:
         # A pipeline's error quotes its command, profiles and all, before the server's words.
-        cause = str(error).rpartition("caused error: ")[2][:300] or "no answer in time"
+        cause = str(error).rpartition("caused error: ")[2][:300].rstrip(".") or "no answer in time"
         return ServiceError(f"Cannot use Redis at {self._settings.redis_address}: {cause}")
 
     def _went_down(self, error: ServiceError) -> None:

@@ -1,4 +1,4 @@
-"""Faust, for the group, the fetching and the agent. Every private call into Faust and aiokafka is here.
+"""Faust, for the group, the fetching and the agent. Every private call into Faust is here.
 
 Four things differ from a stock app:
 

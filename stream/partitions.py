@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 COMMIT_INTERVAL = 0.5
 COMMIT_TIMEOUT = 4
 LAG_INTERVAL = 2
-DRAIN_TIMEOUT = 19
+DRAIN_TIMEOUT = 15  # longer than an image may take, and short enough to stop within 30 seconds
 PROBATION = 30  # seconds of work after which a death is forgotten
 DEATHS = 2  # in a row, before posts go one at a time; and again, before one is given up
 
@@ -92,6 +92,10 @@ class Partitions:
                 for partition in partitions:
                     await self._take(partition, committed.get(partition))
                 await self._write(self._ledgers.values())  # a death from here on is noticed
+        if new := {
+            number: self._first.get(number, "earliest") for number in partitions if number not in committed
+        }:
+            log.warning("The group or the topic is new, as there are no offsets. Partitions start at %s", new)
         self._first = {}
         self.joined = not self._stopping
         self._heard = self._unblocked = time.monotonic()
@@ -202,7 +206,7 @@ class Partitions:
         self._ledgers.clear()
         self._metrics.lag.clear()
         for ledger in ledgers:
-            ledger.note.held = self._pipeline.stuck  # a post that hangs a worker has killed it too
+            ledger.note.held = self._pipeline.suspect  # which counts as a death
         with kafka_errors(f"Cannot commit in group {self._settings.group_id}"), suppress(TimeoutError):
             async with asyncio.timeout(COMMIT_TIMEOUT), self._lock:
                 await self._write_unless_vanished(ledgers)

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 
 from aiokafka import ConsumerRecord
 
-from veristream.errors import PostError
+from veristream.errors import PostError, VeristreamError
 from veristream.models.classifier import Classifier
 from veristream.models.samples import Sample
 from veristream.parsing import parse_post
@@ -73,17 +73,17 @@ class Pipeline:
         self._weight = 0
         self._loading: dict[Job, asyncio.Task[None]] = {}
         self._remote = 0
-        self._publishing = self._ended = False
+        self._publishing = self._ended = self._crashed = False
         self._changed = asyncio.Event()
         metrics.in_flight.set_function(lambda: len(self._jobs))
         metrics.oldest.set_function(self._oldest_age)
         metrics.redis_up.set_function(lambda: authors.up or not settings.uses_redis)
 
     @property
-    def stuck(self) -> bool:
-        """Whether posts have long been held up, and not by Kafka."""
+    def suspect(self) -> bool:
+        """Whether a post may be why we stop: the pipeline crashed, or is stuck and not on Kafka."""
         idle = min(self._oldest_age(), time.monotonic() - self.progressed)
-        return idle > self._settings.stall_timeout / 2 and not self._publishing
+        return self._crashed or (idle > self._settings.stall_timeout / 2 and not self._publishing)
 
     async def submit(
         self, messages: Sequence[ConsumerRecord], ledger: Ledger, error: PostError | None = None
@@ -109,6 +109,9 @@ class Pipeline:
         try:
             while True:
                 await self._publish(await self._batcher.take())
+        except Exception as error:
+            self._crashed = not isinstance(error, VeristreamError)
+            raise
         finally:
             self._ended = True
             self._changed.set()

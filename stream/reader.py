@@ -8,7 +8,8 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import CommitFailedError, OffsetOutOfRangeError
+from aiokafka.errors import CommitFailedError, OffsetOutOfRangeError, for_code
+from aiokafka.protocol.commit import OffsetFetchRequest
 
 from veristream.errors import SettingsError
 from veristream.events import Source
@@ -20,6 +21,29 @@ Start = Literal["earliest", "latest"] | datetime
 Until = Literal["end"] | datetime | None
 POLL_RECORDS = 500
 POLL_MS = 200
+
+
+class _Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    """aiokafka 0.14 ignores the error of a whole OffsetFetch response. While a coordinator moves, a group
+    would seem to have no offsets, and would start again at the earliest or skip to the latest.
+    """
+
+    async def start(self) -> None:
+        await super().start()
+        if self._group_id is None:
+            return
+        coordinator, send = self._coordinator, self._coordinator._send_req
+
+        async def checked(request: Any) -> Any:
+            response = await send(request)
+            if isinstance(request, OffsetFetchRequest) and getattr(response, "error_code", 0):
+                error = for_code(response.error_code)
+                if error.retriable:
+                    coordinator.coordinator_dead()  # so that the next try looks for it anew
+                raise error()
+            return response
+
+        coordinator._send_req = checked
 
 
 def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
@@ -34,7 +58,7 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
         "session_timeout_ms": int(settings.session_timeout * 1000),
         "heartbeat_interval_ms": int(min(1, settings.session_timeout / 4) * 1000),
     }
-    return AIOKafkaConsumer(**kafka_options(settings) | defaults | options)
+    return _Consumer(**kafka_options(settings) | defaults | options)
 
 
 async def close_consumer(consumer: AIOKafkaConsumer) -> None:

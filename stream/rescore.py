@@ -1,6 +1,8 @@
 """Scoring a range of the input topic outside the group: after an incident, or with a shadow model."""
 
 import asyncio
+import logging
+import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,6 +23,9 @@ from veristream.stream.records import run_of
 from veristream.stream.tasks import first_failure, load_model, run_loop
 from veristream.stream.topics import require_topics
 
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 10
 Kind = Literal["degraded", "dead-letters", "killers"]
 Position = tuple[int, int]  # partition and offset
 
@@ -55,8 +60,13 @@ async def _rescore(
     model = load_model(settings, classifier, thread)
 
     async def feed(pipeline: Pipeline, reader: Reader) -> None:
-        ledger = Ledger()
+        ledger, read, told = Ledger(), 0, time.monotonic()
+        total = sum(end - reader.starts[partition] for partition, end in reader.ends.items())
         async for messages in reader:
+            if time.monotonic() > told + PROGRESS_SECONDS:
+                told = time.monotonic()
+                log.info("Read %s of about %s messages", read, total)
+            read += len(messages)
             chosen = []
             for message in messages:
                 kind = troubled.pop((message.partition, message.offset), None)

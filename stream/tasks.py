@@ -24,6 +24,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
         return loop.run_until_complete(main)
     finally:
         asyncio.set_event_loop(None)
+        loop.set_exception_handler(lambda *_: None)  # or each task that we leave is logged as destroyed
         loop.close()
 
 

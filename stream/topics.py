@@ -55,8 +55,9 @@ async def create_topics(
         topics.judgements: roomy | {"cleanup.policy": "compact", "max.compaction.lag.ms": "86400000"},
     }
     busy = (topics.posts, topics.verdicts, topics.authors)
+    durable = {"min.insync.replicas": "2"} if replicas >= 3 else {}  # or one disk could confirm a verdict
     new = [
-        NewTopic(name, partitions if name in busy else 1, replicas, topic_configs=configs.get(name))
+        NewTopic(name, partitions if name in busy else 1, replicas, None, durable | configs.get(name, {}))
         for name in names
         if name not in found
     ]

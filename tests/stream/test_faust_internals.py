@@ -1,11 +1,15 @@
-"""An override whose original is gone would silently do nothing. The tests on a real broker cover the calls."""
+"""An override whose original is gone would silently do nothing. Tests on a real broker cover the calls."""
 
 import pytest
+from aiokafka import TopicPartition
+from aiokafka.errors import NotCoordinatorForGroupError
+from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 from faust import App
 from faust.transport.drivers import aiokafka as driver
 
 from veristream.settings import Settings
 from veristream.stream import faust_app
+from veristream.stream.reader import new_consumer
 
 
 @pytest.mark.parametrize(
@@ -28,3 +32,23 @@ async def test_the_app_builds_our_transport():
     for name in ("_new_transport", "_create_directories", "_fetcher", "consumer_generation_id"):
         assert hasattr(App("stock"), name)
     assert not app.tables._tables_registered.is_set()
+
+
+async def test_a_coordinator_that_has_moved_is_not_taken_for_a_group_without_offsets(settings, monkeypatch):
+    partition = TopicPartition(settings.topics.posts, 0)
+    async with new_consumer(settings, group_id=settings.group_id) as consumer:
+        consumer.assign([partition])
+        await consumer.commit({partition: 7})
+        await consumer.position(partition)  # its own request for the offsets is over
+        send, refusals = (
+            consumer._client.send,
+            [OffsetFetchResponse_v3(0, [], NotCoordinatorForGroupError.errno)],
+        )
+
+        async def refuse_once(node, request, **options):
+            if refusals and isinstance(request, OffsetFetchRequest):
+                return refusals.pop()
+            return await send(node, request, **options)
+
+        monkeypatch.setattr(consumer._client, "send", refuse_once)
+        assert (await consumer.committed(partition), refusals) == (7, [])

@@ -15,6 +15,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from audit import audit
+from chaos import QUICK_BROKERS
 from harness import (
     CheapWorker,
     administer,
@@ -319,7 +320,7 @@ def test_a_worker_rides_out_a_broker_restart_and_never_hangs_without_one(
     bare_settings, start_worker, tmp_path
 ):
     """robinhood/faust#596 and aiokafka#1017."""
-    with Kafka(tmp_path / "kafka") as kafka:
+    with Kafka(tmp_path / "kafka", properties=QUICK_BROKERS) as kafka:
         settings = bare_settings.replace(kafka=kafka.bootstrap)
         asyncio.run(create_topics(settings, partitions=4))
         worker = start_worker(settings, delay=0.002)
