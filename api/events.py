@@ -123,6 +123,8 @@ class FlaggedPost(Verdict):
     """A record on `flagged-posts` or `review-posts`: a verdict with its post, less inline image bytes."""
 
     post: Post
+    post_cut: bool = False
+    """Whether the post was shortened to fit the record."""
 
 
 class Feedback(Event):
@@ -139,6 +141,8 @@ class Feedback(Event):
     """The verdict's `source`, where the post is read again."""
     post: Post | None = None
     """The post itself, in place of `source`."""
+    moderator: str | None = None
+    """Who decided."""
 
 
 class DeadLetter(Event):

@@ -45,14 +45,20 @@ def lookup(value: Any, path: str) -> Any:
 
 
 def remap(record: Mapping[str, Any], fields: Mapping[str, str]) -> dict[str, Any]:
-    """Return the record with our fields filled from their paths. Unmapped fields keep their own names."""
+    """Return the record with our fields filled from their paths.
+
+    A field whose path is absent keeps its own name, so that posts in our shape can share the topic.
+    """
+    found = {name: value for name, path in fields.items() if (value := lookup(record, path)) is not None}
     ours = dict(record)
     profile = {}
-    for name, path in fields.items():
+    for name, value in found.items():
+        if fields[name] in fields and fields[name] not in found:
+            continue  # with text=title and body=text, a record without a title keeps its text as text
         if name.startswith("author."):
-            profile[name.removeprefix("author.")] = lookup(record, path)
+            profile[name.removeprefix("author.")] = value
         else:
-            ours[name] = lookup(record, path)
+            ours[name] = value
     if profile:
         author = ours.get("author")
         ours["author"] = (author if isinstance(author, dict) else {"id": author}) | profile

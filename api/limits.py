@@ -5,6 +5,9 @@ MESSAGE_BYTES = 16 * 2**20
 NESTING = 64
 ID_CHARS = 1024
 
+# Past this, a line of a file is a bad line.
+LINE_CHARS = 64 * 2**20
+
 # Past these, the excess is skipped.
 TEXT_CHARS = 200_000  # for `text` and for `body`, each
 IMAGES = 20

@@ -79,6 +79,7 @@ def parse_feedback(raw: bytes) -> Feedback:
         post_id=post_id,
         label=label,
         source=source,
+        moderator=_optional(record.get("moderator"), "moderator", values.identifier, {}),
         post=None if post is None else read_post(post | {"id": post_id})[0],
     )
 

@@ -1,8 +1,12 @@
 """Image bytes to pixels."""
 
+import base64
+import hashlib
 import io
+import os
 import warnings
 from functools import cache
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,15 +34,58 @@ def decode(data: bytes, size: int, *, reduced: bool = True) -> NDArray[np.uint8]
     A JPEG is decoded at the smallest of its scales (1/8, 1/4, 1/2, 1) that still covers `size`,
     unless `reduced` is off. Of an animation, the first frame is read.
     """
+    return np.asarray(_resized(_open(data), (size, size), reduced))
+
+
+def shrink(data: bytes, side: int) -> bytes:
+    """Return the upright picture as a JPEG whose longer side is at most `side`, or raise ImageError."""
     image = _open(data)
+    scale = min(1.0, side / max(image.size))
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    out = io.BytesIO()
+    _resized(image, size, reduced=True).save(out, "JPEG", quality=90, comment=b"")
+    return out.getvalue()
+
+
+def content_key(data: bytes) -> str:
+    """The `key` of a Picture."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def check_image(data: bytes) -> None:
+    """Raise ImageError unless the header is that of an image within the limits."""
+    _open(data)
+
+
+def check_size(size: int) -> None:
+    if size > limits.IMAGE_BYTES:
+        raise ImageError("image_bytes" + limits.OVER_LIMIT, f"over {limits.IMAGE_BYTES} bytes")
+
+
+def from_base64(text: str) -> bytes:
+    """Either alphabet is read, with or without padding, line breaks and a URL's escapes."""
+    check_size(len(text) * 3 // 4)
     try:
-        draft = image.draft("RGB", (size, size)) if reduced else None
+        return base64.urlsafe_b64decode(unquote(text) + "==")
+    except ValueError:
+        raise ImageError("image_undecodable", "not base64") from None
+
+
+def decoding_threads() -> int:
+    """One for each core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 32)
+
+
+def _resized(image: Image.Image, size: tuple[int, int], reduced: bool) -> Image.Image:
+    try:
+        draft = image.draft("RGB", size) if reduced else None
         # The box leaves out the part of the last row and column that a reduced decode pads.
-        small = _rgb(image).resize((size, size), Image.Resampling.BILINEAR, draft[1] if draft else None)
+        small = _rgb(image).resize(size, Image.Resampling.BILINEAR, draft[1] if draft else None)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         raise ImageError("image_undecodable", f"the image is damaged: {error}") from error
     turn = _turn(image)
-    return np.asarray(small if turn is None else small.transpose(turn))
+    return small if turn is None else small.transpose(turn)
 
 
 @cache
@@ -52,8 +99,7 @@ def _prepare() -> None:
 
 def _open(data: bytes) -> Image.Image:
     """Read the header only, and check the limits."""
-    if len(data) > limits.IMAGE_BYTES:
-        raise ImageError("image_bytes" + limits.OVER_LIMIT, f"over {limits.IMAGE_BYTES} bytes")
+    check_size(len(data))
     _prepare()
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)

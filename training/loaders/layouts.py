@@ -1,0 +1,80 @@
+"""Telling a file's or a folder's layout."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, dropwhile
+from pathlib import Path
+
+from veristream.errors import InputError
+from veristream.events import Author
+from veristream.training.loaders import datasets
+from veristream.training.loaders.columns import USUAL_NAMES, own_table
+from veristream.training.loaders.tables import Table, column_name
+from veristream.training.loaders.text import Line, Record, json_document, json_lines, open_lines
+
+_TABLES = (".csv", ".tsv")
+_JSON_LINES = (".jsonl", ".ndjson")
+
+
+def records(
+    path: Path, fields: Mapping[str, str], encoding: str | None, *, labelled: bool
+) -> Iterator[tuple[Path, Record]]:
+    """Yield each record with the file, or the article's folder, that holds it."""
+    files = [path]
+    if path.is_dir():
+        if articles := datasets.fakenewsnet_articles(path.absolute()):
+            yield from ((article, datasets.fakenewsnet_article(article)) for article in articles)
+            return
+        files = datasets.mediaeval_files(path) or sorted(
+            file for file in path.iterdir() if _suffix(file) in _TABLES + _JSON_LINES and file.name[0] != "."
+        )
+        if not files:
+            raise InputError(f"{path} holds no CSV, TSV or JSON Lines file, and no dataset that we know")
+    for file in files:
+        yield from ((file, record) for record in _file_records(file, fields, encoding, labelled))
+
+
+def author_records(path: Path, encoding: str | None) -> Iterator[Record]:
+    """Yield the records of a file of profiles, whose columns are an author's own fields."""
+
+    def from_table(lines: Iterator[Line]) -> Iterator[Record]:
+        return Table.find(lines, Author.model_fields).records(lambda cells: Record(0, dict(cells)))
+
+    return _json_or_table(path, {}, encoding, from_table)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _file_records(
+    path: Path, fields: Mapping[str, str], encoding: str | None, labelled: bool
+) -> Iterator[Record]:
+    def from_table(lines: Iterator[Line]) -> Iterator[Record]:
+        columns = {name: column_name(wanted) for name, wanted in fields.items()}
+        outer = (column_name(wanted.partition(".")[0]) for wanted in fields.values())
+        table = Table.find(lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), columns.values(), outer))
+        known = datasets.dataset_table(path.absolute(), table, columns)
+        return known or own_table(path, table, fields, labelled=labelled)
+
+    return _json_or_table(path, fields, encoding, from_table)
+
+
+def _json_or_table(
+    path: Path,
+    fields: Mapping[str, str],
+    encoding: str | None,
+    from_table: Callable[[Iterator[Line]], Iterator[Record]],
+) -> Iterator[Record]:
+    """The suffix decides, and without a known one the first character does."""
+    with open_lines(path, encoding) as numbered:
+        rest = dropwhile(lambda line: not line[1].strip(), numbered)
+        if (first := next(rest, None)) is None:
+            return
+        lines = chain([first], rest)
+        suffix, start = _suffix(path), first[1][:200].lstrip()[:1]
+        if suffix in _JSON_LINES or (suffix not in (*_TABLES, ".json") and start == "{"):
+            yield from json_lines(lines, fields)
+        elif suffix == ".json" or (suffix not in _TABLES and start == "["):
+            yield from json_document(path, lines, fields)
+        else:
+            yield from from_table(lines)

@@ -1,0 +1,122 @@
+"""A file as numbered lines, and JSON as records."""
+
+import gzip
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+from veristream import limits
+from veristream.errors import InputError, PostError
+from veristream.events import Author
+from veristream.fields import remap
+from veristream.parsing import load_record
+
+Line = tuple[int, str]
+
+_UNDECODED = re.compile("[\udc80-\udcff]")  # as `surrogateescape` leaves a byte
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or a zip", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "Parquet"}
+
+
+@dataclass(slots=True)
+class Record:
+    """One entry of a file under our field names, or the reason why it cannot be read."""
+
+    line: int
+    values: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+    sharers: list[Author] = field(default_factory=list)
+    may_be_empty: bool = (
+        False  # datasets list entries whose content was lost; that is no mistake of the user's
+    )
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str | None) -> Iterator[Iterator[Line]]:
+    """Yield the numbered lines of a file, a gzipped file or, for `-`, standard input."""
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            stream = cast(io.BufferedReader, gzip.open(file) if path.suffix.lower() == ".gz" else file)  # noqa: SIM115
+            start = stream.peek(4)[:4]
+            if start in _NOT_TEXT:
+                raise InputError(f"{path} is {_NOT_TEXT[start]}: save it as CSV UTF-8 or JSON Lines")
+            codec = encoding or json.detect_encoding(start)
+            with io.TextIOWrapper(stream, codec, errors="surrogateescape") as text:
+                yield enumerate(_capped(text), 1)
+    except (OSError, EOFError, UnicodeError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _capped(text: TextIO) -> Iterator[str]:
+    """Of a line past the limit, only enough is kept to show that it is."""
+    while line := text.readline(limits.LINE_CHARS + 1):
+        tail = line
+        while tail and not tail.endswith("\n") and len(line) > limits.LINE_CHARS:
+            tail = text.readline(2**20)
+        yield line.removeprefix("\ufeff") if len(line) <= limits.LINE_CHARS else line
+
+
+def unreadable(line: str) -> str | None:
+    """Say what is wrong with the line as text, if anything."""
+    if len(line) > limits.LINE_CHARS:
+        return f"longer than {limits.LINE_CHARS} characters"
+    if not line.isascii() and _UNDECODED.search(line):
+        return "not UTF-8: save the file as UTF-8, or pass --encoding (cp1252 for Western European Excel)"
+    return None
+
+
+def json_lines(lines: Iterable[Line], fields: Mapping[str, str]) -> Iterator[Record]:
+    for number, line in lines:
+        if line.isspace():
+            continue
+        if problem := unreadable(line):
+            yield Record(number, problem=problem)
+            continue
+        try:
+            yield Record(number, load_record(line.encode(), fields))
+        except PostError as error:
+            yield Record(number, problem=str(error))
+
+
+def json_document(path: Path, lines: Iterator[Line], fields: Mapping[str, str]) -> Iterator[Record]:
+    """Read a `.json` file: a list of posts, one post, pandas' columns, or JSON Lines after all.
+
+    The entries of a list are numbered from 1 in place of lines.
+    """
+    head: list[Line] = []
+    size = 0
+    for number, line in lines:
+        if not line.isspace():
+            head.append((number, line))
+        if len(head) == 2 and all(text.startswith("{") for _, text in head):
+            yield from json_lines(chain(head, lines), fields)
+            return
+        if (size := size + len(line)) > limits.LINE_CHARS:
+            raise InputError(f"{path} is too large for one JSON document: save it as JSON Lines")
+    text = "".join(line for _, line in head)
+    try:
+        if problem := unreadable(text):
+            raise ValueError(problem)
+        document = load_record(b'{"entries":%b}' % text.encode())["entries"]
+    except (ValueError, PostError) as error:
+        raise InputError(f"{path}: {error}") from None
+    for number, entry in enumerate(_entries(document), 1):
+        if isinstance(entry, dict):
+            yield Record(number, remap(entry, fields))
+        else:
+            yield Record(number, problem="not a JSON object")
+
+
+def _entries(document: Any) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    columns = list(document.values()) if isinstance(document, dict) else []
+    if len(columns) > 1 and all(isinstance(one, dict) and one.keys() == columns[0].keys() for one in columns):
+        return [{name: column[index] for name, column in document.items()} for index in columns[0]]
+    return [document]
