@@ -43,6 +43,7 @@ class Fetch(NamedTuple):
 
     ledger: Ledger
     messages: list[ConsumerRecord]
+    start: int  # the last fetch's position
     position: int  # where the next fetch starts: past transaction markers and aborted posts
     out_of_range: bool = False
 
@@ -92,7 +93,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         except OffsetOutOfRangeError as error:
             lost = {tp: offset for tp, offset in error.args[0].items() if tp in self.followed}
             consumer.pause(*lost.keys() & consumer.assignment())
-            return [Fetch(self.followed.pop(tp)[0], [], offset, True) for tp, offset in lost.items()]
+            return [Fetch(self.followed.pop(tp)[0], [], offset, offset, True) for tp, offset in lost.items()]
         fetches = []
         for tp in self.followed.keys() & consumer.assignment():
             ledger, reported = self.followed[tp]
@@ -105,7 +106,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
                 consumer.pause(tp)
             elif position > reported:
                 self.followed[tp] = ledger, position
-                fetches.append(Fetch(ledger, messages, position))
+                fetches.append(Fetch(ledger, messages, reported, position))
         return fetches
 
 

@@ -18,7 +18,7 @@ from contextlib import suppress
 from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import KafkaError
 
-from veristream.errors import PostError
+from veristream.errors import PostError, ServiceError
 from veristream.events import Source
 from veristream.settings import Settings
 from veristream.stream.connections import kafka_errors
@@ -92,9 +92,7 @@ class Partitions:
                 for partition in partitions:
                     await self._take(partition, committed.get(partition))
                 await self._write(self._ledgers.values())  # a death from here on is noticed
-        if new := {
-            number: self._first.get(number, "earliest") for number in partitions if number not in committed
-        }:
+        if new := {n: self._first.get(n, "earliest") for n in partitions if n not in committed}:
             log.warning("The group or the topic is new, as there are no offsets. Partitions start at %s", new)
         self._first = {}
         self.joined = not self._stopping
@@ -116,11 +114,13 @@ class Partitions:
         post at a time, each named in a commit. A post that two more workers die of is a dead letter.
         """
         ledger, messages, note = fetch.ledger, fetch.messages, fetch.ledger.note
-        if self._stopping:
+        if self._stopping or ledger.revoked:
             return
         if fetch.out_of_range:
             async with self._lock:
                 return await self._restart(ledger, fetch.position)
+        if fetch.start != ledger.position:  # going on would commit past posts that we never saw
+            raise ServiceError(f"A fetch at {ledger.partition}:{ledger.position} went missing inside Faust")
         if note.deaths >= DEATHS:
             suspects = [message for message in messages if message.offset <= note.through]
             for message in suspects:
@@ -181,9 +181,7 @@ class Partitions:
             note = Note.inherit(committed.metadata, committed.offset)
             ledger = Ledger(partition, committed.offset, note)
             if note.deaths >= DEATHS and note.through >= committed.offset:
-                log.warning(
-                    "%s workers died on partition %s: its posts go one at a time", note.deaths, partition
-                )
+                log.warning("Workers keep dying on partition %s: its posts go one at a time", partition)
         else:
             first = self._first.get(partition)
             ledger = Ledger(partition, await self.app.beginning(partition) if first is None else first)
@@ -200,9 +198,7 @@ class Partitions:
         if not ledgers:
             return
         if not await self._pipeline.drain(ledgers, timeout) and timeout:
-            log.warning(
-                "Some posts did not finish in time. The next owner of their partition will score them"
-            )
+            log.warning("Some posts did not finish in time, and are left to the next worker")
         self._ledgers.clear()
         self._metrics.lag.clear()
         for ledger in ledgers:
@@ -223,9 +219,7 @@ class Partitions:
             each.partition: OffsetAndMetadata(each.committable, each.note.model_dump_json())
             for each in ledgers
         }
-        changed = {
-            number: offset for number, offset in offsets.items() if offset != self._committed.get(number)
-        }
+        changed = dict(offsets.items() - self._committed.items())
         if changed and await self.app.commit_offsets(changed):
             self._committed |= changed
 
@@ -237,12 +231,8 @@ class Partitions:
         if note.alone != message.offset:
             note.alone, note.deaths_alone = message.offset, 0
         if note.deaths_alone >= DEATHS:
-            log.error(
-                "The post at %s:%s kills workers: it is a dead letter", message.partition, message.offset
-            )
-            error = PostError(
-                KILLS_WORKER, f"{note.deaths_alone} workers died with only this post in progress"
-            )
+            log.error("Giving up the post at %s:%s, which kills workers", message.partition, message.offset)
+            error = PostError(KILLS_WORKER, f"{note.deaths_alone} workers died with only this in progress")
             await self._pipeline.submit([message], ledger, error)
         else:
             ledger.position = message.offset
@@ -267,18 +257,12 @@ class Partitions:
     async def _report_gap(self, partition: int, missing: int | None, beginning: int) -> None:
         topics = self._settings.topics
         if missing is not None and missing < beginning:
-            cause, what = (
-                "expired",
-                f"offsets {missing} to {beginning - 1} were deleted before they were read",
-            )
+            cause, what = "expired", f"offsets {missing} to {beginning - 1} were deleted unread"
         else:
             cause, what = "recreated", "it was recreated or truncated, and is read again from its beginning"
         detail = f"Partition {partition} of {topics.posts}: {what}"
         log.error(detail)
         self._metrics.input_gaps.labels(cause).inc()
-        source = Source(
-            topic=topics.posts, partition=partition, offset=beginning if missing is None else missing
-        )
-        await self._pipeline.outbox.send(
-            [dead_letter_record(topics.dead_letters, source, f"input_{cause}", detail)]
-        )
+        source = Source(topic=topics.posts, partition=partition, offset=missing or 0)
+        letter = dead_letter_record(topics.dead_letters, source, f"input_{cause}", detail)
+        await self._pipeline.outbox.send([letter])

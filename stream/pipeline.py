@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 KILLS_WORKER = "kills_worker"
 BACKLOG = 512  # posts in the pipeline, not counting those that wait for an image's host
-BUDGET_BYTES = 192 * 2**20  # for all posts in the pipeline, with their pixels
+BUDGET_BYTES = 128 * 2**20  # for all posts in the pipeline, with their pixels
 JOB_BYTES = 4096
 
 

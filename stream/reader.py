@@ -36,7 +36,7 @@ class _Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
         async def checked(request: Any) -> Any:
             response = await send(request)
-            if isinstance(request, OffsetFetchRequest) and getattr(response, "error_code", 0):
+            if isinstance(request, OffsetFetchRequest) and getattr(response, "error_code", None):
                 error = for_code(response.error_code)
                 if error.retriable:
                     coordinator.coordinator_dead()  # so that the next try looks for it anew

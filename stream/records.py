@@ -70,13 +70,12 @@ def dead_letter_record(
     topic: str, message: ConsumerRecord | Source, reason: str, detail: str, post_id: str | None = None
 ) -> Record:
     """Say why a message, or the position of one that is gone, got no answer."""
-    gone = isinstance(message, Source)
     value = b"" if isinstance(message, Source) else message.value or b""
     letter = DeadLetter(
         reason=reason,
         detail=detail.encode(errors="replace")[:EXCERPT_BYTES].decode(errors="ignore"),
         post_id=post_id,
-        source=message if gone else source_of(message),
+        source=message if isinstance(message, Source) else source_of(message),
         excerpt=value[:EXCERPT_BYTES].decode(errors="replace"),
         failed_at=datetime.now(UTC),
     )

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
+from veristream.errors import ServiceError
 from veristream.models.classifier import Classifier
 from veristream.settings import Settings
 from veristream.stream.batcher import ModelThread
@@ -45,6 +46,8 @@ async def first_failure(tasks: Iterable[asyncio.Task[None]], work: Coroutine[Any
         while not working.done():
             done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
+                if task.cancelled():  # not by us, and it must not pass for a clean stop
+                    raise ServiceError(f"A task was cancelled: {task.get_coro()}")
                 task.result()
         return working.result()
     finally:

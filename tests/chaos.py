@@ -48,6 +48,7 @@ class Chaos:
         "add_worker",
         "restart_broker",
         "kill_broker",
+        "pause_broker",
         "stop_redis",
         "kill_all_workers",
         "kill_broker_and_worker",
@@ -170,6 +171,14 @@ class Chaos:
             victim.kill()
         yield
         self.kafka.start()
+
+    @contextmanager
+    def pause_broker(self):
+        victim = self.random.choice(self.kafka.brokers)
+        victim.signal(signal.SIGSTOP)
+        yield
+        time.sleep(12)  # so that its partitions get new leaders
+        victim.signal(signal.SIGCONT)
 
     def restart_all_brokers(self):
         return self.kill_broker(*self.kafka.brokers)

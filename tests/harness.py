@@ -1,7 +1,6 @@
 """Real workers as child processes, and the topics as an outside program sees them."""
 
 import asyncio
-import os
 import signal
 import subprocess
 import sys
@@ -12,10 +11,10 @@ from pathlib import Path
 import orjson
 from aiokafka import AIOKafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
-from pydantic import SecretStr
 
 from veristream.stream.connections import kafka_options
 from veristream.stream.local import Process, free_port
+from veristream.stream.local.stack import environment
 from veristream.stream.reader import Reader
 from veristream.stream.topics import admin
 
@@ -33,21 +32,6 @@ def wait_for(condition, timeout=PATIENCE):
     return result
 
 
-def environment(settings, **more):
-    """Ours, with `settings` as its only VERISTREAM_ variables."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("VERISTREAM_")}
-    for name in settings.model_fields_set:
-        value = getattr(settings, name)
-        if isinstance(value, SecretStr):
-            value = value.get_secret_value()
-        elif isinstance(value, dict):
-            value = orjson.dumps(value).decode()
-        elif isinstance(value, list):
-            value = ",".join(value)
-        env[f"VERISTREAM_{name.upper()}"] = "" if value is None else str(value)
-    return env | {"OMP_NUM_THREADS": "1"} | more
-
-
 def veristream(settings, *arguments, cheap=True, **options):
     """Run a command to its end."""
     program = [CHEAP] if cheap else ["-m", "veristream.cli.main"]
@@ -62,7 +46,7 @@ class CheapWorker(Process):
 
     def __init__(self, settings, folder, *, delay=0.0, program=CHEAP):
         self.address = f"127.0.0.1:{free_port()}"
-        env = environment(settings.replace(http=self.address), CHEAP_DELAY=str(delay))
+        env = environment(settings.replace(http=self.address)) | {"CHEAP_DELAY": str(delay)}
         log = folder / f"worker-{self.address.partition(':')[2]}.log"
         super().__init__("worker", [sys.executable, str(program), "worker"], log, env=env)
 

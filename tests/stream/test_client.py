@@ -1,9 +1,11 @@
+import asyncio
 import subprocess
 import sys
 from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
+from aiokafka.admin import NewPartitions
 from harness import posts, produce, read, read_json, wait_for
 
 import veristream
@@ -11,8 +13,9 @@ from veristream import AsyncClient, Client, Post
 from veristream.errors import InputError, ServiceError
 from veristream.events import Source
 from veristream.models.samples import Sample
-from veristream.stream.reader import read_at
+from veristream.stream.reader import Reader, read_at
 from veristream.stream.records import encode
+from veristream.stream.topics import admin
 
 
 def write_verdicts(settings, classifier, names):
@@ -110,3 +113,16 @@ def test_a_missing_topic_is_an_error_and_not_a_wait(bare_settings):
         for call in (lambda: client.send(posts(1)), client.verdicts):
             with pytest.raises(ServiceError, match="has no topic"):
                 call()
+
+
+async def test_a_reader_follows_partitions_that_are_added(settings):
+    topic = settings.topics.flagged
+    await asyncio.to_thread(produce, settings, [b"old"], topic=topic)
+    async with Reader(settings, topic, start="latest") as reader:
+        async with admin(settings) as client:
+            await client.create_partitions({topic: NewPartitions(2)})
+        while len(reader._consumer.partitions_for_topic(topic)) < 2:  # sooner than its own refresh
+            await reader._consumer._client.force_metadata_update()
+        await asyncio.to_thread(produce, settings, [b"a", b"b"], topic=topic, spread=2)
+        batches = aiter(reader)
+        assert {record.value for _ in range(2) for record in await anext(batches)} == {b"a", b"b"}

@@ -1,5 +1,7 @@
 """An override whose original is gone would silently do nothing. Tests on a real broker cover the calls."""
 
+from types import SimpleNamespace
+
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import NotCoordinatorForGroupError
@@ -7,8 +9,11 @@ from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 from faust import App
 from faust.transport.drivers import aiokafka as driver
 
+from veristream.errors import ServiceError
 from veristream.settings import Settings
 from veristream.stream import faust_app
+from veristream.stream.ledger import Ledger
+from veristream.stream.partitions import Partitions
 from veristream.stream.reader import new_consumer
 
 
@@ -52,3 +57,12 @@ async def test_a_coordinator_that_has_moved_is_not_taken_for_a_group_without_off
 
         monkeypatch.setattr(consumer._client, "send", refuse_once)
         assert (await consumer.committed(partition), refusals) == (7, [])
+
+
+async def test_a_fetch_that_faust_dropped_stops_the_worker():
+    partitions = Partitions(Settings(), SimpleNamespace(metrics=None), {})
+    ledger = Ledger(0, 10)
+    await partitions.feed(faust_app.Fetch(ledger, [], start=10, position=12))
+    with pytest.raises(ServiceError, match="0:12 went missing"):
+        await partitions.feed(faust_app.Fetch(ledger, [], start=15, position=20))
+    assert ledger.committable == 12

@@ -115,7 +115,7 @@ def test_everything_works_with_the_least_acls_and_no_secret_is_shown(
         veristream(secured.admin, "send", tmp_path / "posts.jsonl"),
         veristream(secured.admin, "watch", "--count", "1"),
         veristream(least, "check"),
-        veristream(least, "rescore", "--start", "1h"),
+        veristream(secured.admin.replace(**secured_redis), "rescore", "--start", "1h"),
         veristream(least, "worker", "--help"),
     ]
     assert [(run.returncode, run.args[2]) for run in runs] == [(0, run.args[2]) for run in runs]

@@ -30,10 +30,13 @@ from harness import (
 )
 from PIL import Image
 
+from veristream.errors import ServiceError
+from veristream.stream.batcher import ModelThread
 from veristream.stream.connections import kafka_options
-from veristream.stream.ledger import Note
+from veristream.stream.ledger import Ledger, Note
 from veristream.stream.local import Kafka
-from veristream.stream.pipeline import BACKLOG
+from veristream.stream.metrics import Metrics
+from veristream.stream.pipeline import BACKLOG, open_pipeline
 from veristream.stream.reader import new_consumer
 from veristream.stream.topics import create_topics, describe
 
@@ -336,3 +339,27 @@ def test_a_worker_rides_out_a_broker_restart_and_never_hangs_without_one(
         assert worker.terminate() == 0
         assert impatient.exit_code(30) == 1
         assert "Kafka" in impatient.output.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("error", "suspect"), [(KeyError("a bug"), True), (ServiceError("an outage"), False)]
+)
+async def test_a_bug_after_the_model_is_blamed_on_the_post_and_an_outage_is_not(
+    settings, classifier, error, suspect
+):
+    async def apply(*_):
+        raise error
+
+    await asyncio.to_thread(produce, settings, posts(1))
+    messages, ledger, thread = (
+        await asyncio.to_thread(read, settings, settings.topics.posts),
+        Ledger(),
+        ModelThread(),
+    )
+    async with open_pipeline(settings, thread.run(lambda: classifier), thread, Metrics()) as pipeline:
+        pipeline.moderation.apply = apply
+        await pipeline.submit(messages, ledger)
+        with pytest.raises(type(error)):
+            await pipeline.publish()
+    thread.stop()
+    assert (pipeline.suspect, ledger.committable) == (suspect, 0)
