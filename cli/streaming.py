@@ -75,7 +75,7 @@ def topics(
 @app.command()
 @with_settings(*WIRING, *SCORING, "start")
 def check(settings: "Settings") -> None:
-    """Try Kafka, Redis and the model, and say which fields the posts have. Changes nothing."""
+    """Try Kafka, Redis, the model and the posts' fields. Changes nothing."""
     import asyncio
 
     from veristream.stream.check import check
@@ -125,7 +125,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print each record whole.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
 ) -> None:
-    """Follow the flagged posts, from an hour ago unless --start says otherwise."""
+    """Follow the flagged posts. Starts an hour ago, unless --start says otherwise."""
     from datetime import UTC, datetime, timedelta
 
     from veristream.stream.client import Client
@@ -149,7 +149,7 @@ def rescore(
         ),
     ] = None,
 ) -> None:
-    """Score the posts from --start to --until again, beside the running workers."""
+    """Score the posts from --start to --until again. The workers can keep running."""
     _rescore(settings, only or [])
 
 
