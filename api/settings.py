@@ -126,7 +126,7 @@ class Settings(BaseSettings):
     fields: Annotated[dict[str, str], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)] = {}
 
     model: str = "default"
-    engine: Literal["auto", "reference", "int8", "cuda"] = "auto"
+    engine: Literal["auto", "reference", "plain", "int8", "cuda"] = "auto"
     may_flag: bool = True
     shadow: Name = ""
     image_hosts: Annotated[list[str], NoDecode, BeforeValidator(_list)] = []

@@ -30,7 +30,7 @@ FLAGS = {
     "until": _text("--until", "WHEN", "Where to end: now, a time, or a span ago such as 30m."),
     "fields": _texts("--field", "OURS=THEIRS", "Where a field is in your data: text=payload.message."),
     "model": _text("--model", "NAME|FOLDER", "A shipped model or a bundle's folder."),
-    "engine": _text("--engine", "NAME", "auto, reference, int8 or cuda."),
+    "engine": _text("--engine", "NAME", "auto, reference, plain, int8 or cuda."),
     "may_flag": Annotated[
         bool | None,
         typer.Option("--flag/--no-flag", help="With --no-flag, each model flag becomes a review."),
