@@ -71,7 +71,7 @@ class _Table:
         self._excerpts: dict[str | None, str] = {}
 
     def expect(self, posts: Iterator["Post"]) -> Iterator["Post"]:
-        print(f"{'':7}{'score':>5}  {'post':{EXCERPT_CHARS}}  reasons")
+        print(f"{'':7}{'score':>5}  {'post':{EXCERPT_CHARS}}  reasons", flush=True)
         for post in posts:
             text = printable("[picture] " * bool(post.images) + (post.text or post.body)[: 2 * EXCERPT_CHARS])
             self._excerpts[post.id] = text if len(text) <= EXCERPT_CHARS else f"{text[: EXCERPT_CHARS - 1]}…"

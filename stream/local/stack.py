@@ -110,8 +110,12 @@ def local_stack(
         for flag, port in (("--kafka-port", kafka_port), ("--redis-port", redis_port)):
             if port and not is_free(port):
                 raise SettingsError(f"Port {port} is in use: choose another with {flag}")
-        previous = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        exits.callback(signal.signal, signal.SIGTERM, previous)
+        # SIGINT too, because a shell starts its background jobs with that signal ignored.
+        exits.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                previous = signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+                exits.callback(signal.signal, number, previous)
 
         redis = exits.enter_context(Redis(folder / "redis", port=redis_port, persist=True))
         kafka = exits.enter_context(Kafka(folder / "kafka", port=kafka_port))

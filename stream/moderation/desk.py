@@ -144,7 +144,9 @@ class Desk:
                 source = (sample.source if sample else None) or earlier.source
                 label = {"label": feedback.label, "feedback_id": feedback.id, "at": feedback.at}
                 return Case(
-                    earlier.model_copy(update=label | {"source": source, "tied": []}),
+                    earlier.model_copy(
+                        update=label | {"moderator": feedback.moderator, "source": source, "tied": []}
+                    ),
                     sample or Sample(earlier.post),
                 )
         if sample is None:

@@ -65,6 +65,7 @@ class Judgement(Event):
     label: Label | None
     """Null once withdrawn. The record stays, so that a late copy of the old label cannot bring it back."""
     feedback_id: str
+    moderator: str | None = None
     at: AwareDatetime
     tied: list[str] = Field(default_factory=list)
     """The marks of earlier labels with the same `at`, which a clock in whole seconds cannot order."""
@@ -102,6 +103,7 @@ class Judgement(Event):
             post_id=feedback.post_id,
             label=feedback.label,
             feedback_id=feedback.id,
+            moderator=feedback.moderator,
             at=feedback.at,
             content_hash=sample.post.content_hash,
             source=sample.source,

@@ -30,7 +30,8 @@ def start_up(tmp_path):
 
     def start(port):
         ports = ["--kafka-port", str(port), "--redis-port", str(free_port()), "--page", ":0"]
-        command = [sys.executable, CHEAP, "up", "--data", tmp_path / "data", *ports]
+        background = ["sh", "-c", "trap '' INT; exec \"$@\"", "sh"]  # as after `&` in a script
+        command = [*background, sys.executable, CHEAP, "up", "--data", tmp_path / "data", *ports]
         env = environment(Settings(http="off", session_timeout=6))
         started.append(up := subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True))
         assert any(line.startswith("Ready") for line in up.stdout)
@@ -55,7 +56,7 @@ def test_up_keeps_its_data_restarts_its_worker_and_leaves_no_process(start_up, t
 
     children = psutil.Process(up.pid).children(recursive=True)
     assert {"java", "redis-server"} <= {child.name() for child in children}
-    up.send_signal(signal.SIGINT)
+    up.terminate()
     assert up.wait(PATIENCE) == 0
     assert not alive(children)
 
@@ -86,6 +87,17 @@ def test_demo_answers_every_post_of_a_file(tmp_path):
     assert result.returncode == 0, result.stderr
     assert sorted(line.split()[0] for line in result.stdout.splitlines()[1:]) == ["allow", "dead", "flag"]
     assert "\x1b" not in result.stdout
+
+
+def test_ctrl_c_during_the_demo_leaves_no_process_and_no_file(tmp_path):
+    env = environment(Settings(), TMPDIR=str(tmp_path), CHEAP_DELAY="0.2")
+    with subprocess.Popen([sys.executable, CHEAP, "demo"], env=env, stdout=subprocess.PIPE) as demo:
+        assert demo.stdout.readline()
+        children = psutil.Process(demo.pid).children(recursive=True)
+        demo.send_signal(signal.SIGINT)
+        demo.communicate(timeout=PATIENCE)
+    assert children and not alive(children)
+    assert not list(tmp_path.glob("veristream-*"))
 
 
 def test_a_port_in_use_is_named(tmp_path):

@@ -109,7 +109,7 @@ async function refresh() {
   try {
     const state = await (await fetch(`/state?revision=${revision}`)).json();
     counters.replaceChildren(...Object.entries(COUNTERS).flatMap(([key, name], index) =>
-      [index ? " · " : "", element("b", "", (state.counts[key] ?? 0).toLocaleString()), ` ${name}`]));
+      [index ? " · " : "", element("b", "", (state.counts[key] ?? 0).toLocaleString()), `\u00a0${name}`]));
     revision = state.revision;
     latest = state.feed ?? latest;
     draw();
