@@ -3,15 +3,16 @@
 import hashlib
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, WithJsonSchema
 
 Label = Literal["fake", "real"]
 Decision = Literal["flag", "review", "allow"]
 DecidedBy = Literal["model", "match", "moderator"]
 Signals = dict[str, float | str]
+Id = Annotated[str, WithJsonSchema({"type": ["string", "integer"]}, mode="validation")]
 
 
 def digest(*parts: object) -> str:
@@ -39,7 +40,7 @@ class Image(Event):
 class Author(Event):
     """Who wrote a post. Profile fields update the cache; with only `id`, the profile is looked up."""
 
-    id: str | None = None
+    id: Id | None = None
     """Required on `author-profiles`."""
     verified: bool | None = None
     created_at: datetime | None = None
@@ -61,7 +62,11 @@ class Author(Event):
 class Post(Event):
     """A post needs `id` and either text or an image."""
 
-    id: str
+    model_config = ConfigDict(
+        json_schema_extra={"anyOf": [{"required": [n]} for n in ("text", "body", "images")]}
+    )
+
+    id: Id
     """An edit keeps the id. It is never a model's input."""
     text: str = ""
     """The post, or an article's headline."""
@@ -130,11 +135,11 @@ class FlaggedPost(Verdict):
 class Feedback(Event):
     """A moderator's label for one post."""
 
-    id: str
+    id: Id
     """Names this piece of feedback."""
     at: datetime
     """When the moderator decided. The latest label of a post stands."""
-    post_id: str
+    post_id: Id
     label: Label | None
     """Null withdraws an earlier label."""
     source: Source | None = None

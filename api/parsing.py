@@ -52,8 +52,9 @@ def parse_author(raw: bytes, fields: Mapping[str, str] = NO_FIELDS) -> tuple[Aut
     """
     record = load_object(raw, fields)
     faults: Faults = {}
-    author = read_author(record | {"id": _required(record, "id", values.identifier)}, faults)
-    assert author is not None
+    author = read_author(record, faults)
+    if author is None or author.id is None:
+        raise PostError("missing_id", "id is missing, or not a string or an integer")
     return author, list(faults)
 
 

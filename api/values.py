@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from veristream import limits
 
-_ABSENT = frozenset({"", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "<na>", "\\n"})
+_ABSENT = frozenset(
+    ["", "null", "NULL", "None", "nan", "NaN", "NaT", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N"]
+)
 _TRUTHS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
@@ -22,7 +24,7 @@ _LONGEST = 64  # characters in a date or a number
 def absent(value: object) -> bool:
     """Whether this is null as JSON, pandas, R or a spreadsheet writes it. Not for text: "None" is a word."""
     if isinstance(value, str):
-        return len(value) < 9 and value.strip().lower() in _ABSENT
+        return len(value) < 9 and value.strip() in _ABSENT
     return value is None or value != value
 
 

@@ -36,7 +36,7 @@ ImageHosts = Annotated[
         "--image-host",
         metavar="HOST",
         envvar="VERISTREAM_IMAGE_HOSTS",
-        help="A host or network of your own that images may come from although it is private. May be repeated.",
+        help="A host or network of your own that may serve images. May be repeated.",
     ),
 ]
 Encoding = Annotated[

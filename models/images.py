@@ -17,6 +17,7 @@ from veristream.errors import ImageError
 
 # Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF")
+TOO_MANY_PIXELS = "image_pixels" + limits.OVER_LIMIT
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -109,7 +110,7 @@ def _open(data: bytes) -> Image.Image:
         pass
     except Exception as error:
         raise ImageError("image_undecodable", f"not an image in one of {', '.join(FORMATS)}") from error
-    raise ImageError("image_pixels" + limits.OVER_LIMIT, f"over {limits.IMAGE_PIXELS} pixels")
+    raise ImageError(TOO_MANY_PIXELS, f"over {limits.IMAGE_PIXELS} pixels")
 
 
 def _rgb(image: Image.Image) -> Image.Image:

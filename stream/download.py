@@ -4,9 +4,9 @@ import asyncio
 import ipaddress
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -35,7 +35,8 @@ class FetchRules:
     """What may be fetched, and how much patience it gets."""
 
     hosts: Sequence[str] = ()  # the operator's own: names, `*.suffix`, addresses or CIDR blocks
-    seconds: float = 10.0  # for one URL, with its waits, redirects and retries
+    seconds: float = 10.0  # for one URL, with its redirects and retries
+    total_seconds: float = 60.0  # and with the time in our own queues
     stall_seconds: float = 3.0  # a host that answers nothing for this long gets no queue
     redirects: int = 5
     per_host: int = 8  # connections; the operator's hosts have no cap
@@ -60,11 +61,74 @@ class _Passing(ImageError):
     """A failure that is worth another try."""
 
 
-@dataclass
+class _Fetch:
+    """One URL's deadline, which stands still in our own queues: a backlog is not the host's fault."""
+
+    def __init__(self, deadline: asyncio.Timeout, large: asyncio.Semaphore, held: AsyncExitStack) -> None:
+        self._deadline, self._large, self._held = deadline, large, held
+        self._admitted = False
+        self._now = asyncio.get_running_loop().time
+
+    @property
+    def seconds_left(self) -> float:
+        return (self._deadline.when() or 0) - self._now()
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        left = self.seconds_left
+        self._deadline.reschedule(None)
+        try:
+            yield
+        finally:
+            self._deadline.reschedule(self._now() + left)
+
+    async def admit_large(self) -> None:
+        if not self._admitted:
+            with self.queueing():
+                await self._held.enter_async_context(self._large)
+            self._admitted = True
+
+
 class _Host:
-    slots: asyncio.Semaphore
-    users: int = 0
-    answered_at: float = field(default_factory=time.monotonic)
+    """A stranger's connections. Its queue is only as long as it can serve, so it cannot fill a worker."""
+
+    def __init__(self, rules: FetchRules) -> None:
+        self.users = 0
+        self._rules = rules
+        self._slots = asyncio.Semaphore(rules.per_host)
+        self._answered_at = time.monotonic()
+        self._pace = 0.0  # the recent seconds for an answer
+
+    @asynccontextmanager
+    async def turn(self, fetch: _Fetch) -> AsyncIterator[None]:
+        with fetch.queueing():
+            await self._wait()
+        left = fetch.seconds_left
+        try:
+            yield
+        except ImageError:  # a 404 is an answer too
+            self._answered(left - fetch.seconds_left)
+            raise
+        else:
+            self._answered(left - fetch.seconds_left)
+        finally:
+            self._slots.release()
+
+    def _answered(self, seconds: float) -> None:
+        self._answered_at = time.monotonic()
+        self._pace += (seconds - self._pace) / self._rules.per_host
+
+    async def _wait(self) -> None:
+        rules = self._rules
+        while self._slots.locked():
+            patience = self._answered_at + rules.stall_seconds - time.monotonic()
+            if patience <= 0 or self.users * self._pace / rules.per_host > rules.total_seconds / 2:
+                raise ImageError("image_timeout", "the host is too slow for so many images")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self._slots.acquire()
+                return
+        await self._slots.acquire()
 
 
 class Downloader:
@@ -100,37 +164,30 @@ class Downloader:
     @asynccontextmanager
     async def get(self, url: str) -> AsyncIterator[bytes]:
         """Yield the bytes, or raise ImageError. A large body counts against the cap until the block ends."""
+        rules = self._rules
         async with AsyncExitStack() as held:
-            large = False
-
-            async def admit_large() -> None:
-                nonlocal large
-                if not large:
-                    await held.enter_async_context(self._large)
-                    large = True
-
             try:
-                async with asyncio.timeout(self._rules.seconds):
-                    data = await self._retrying(url, admit_large)
+                async with asyncio.timeout(rules.total_seconds), asyncio.timeout(rules.seconds) as deadline:
+                    data = await self._retrying(url, _Fetch(deadline, self._large, held))
             except TimeoutError:
-                raise ImageError("image_timeout", f"not fetched in {self._rules.seconds:g} s") from None
+                raise ImageError("image_timeout", "not fetched in time") from None
             yield data
 
-    async def _retrying(self, url: str, admit_large: Callable[[], Awaitable[None]]) -> bytes:
+    async def _retrying(self, url: str, fetch: _Fetch) -> bytes:
         for pause in self._rules.pauses:
             with suppress(_Passing):
-                return await self._following(url, admit_large)
+                return await self._following(url, fetch)
             await asyncio.sleep(pause)
-        return await self._following(url, admit_large)
+        return await self._following(url, fetch)
 
-    async def _following(self, url: str, admit_large: Callable[[], Awaitable[None]]) -> bytes:
+    async def _following(self, url: str, fetch: _Fetch) -> bytes:
         """Follow redirects ourselves, so that every hop meets the rules. Errors never quote the URL."""
         try:
             target = URL(url)
             for _ in range(self._rules.redirects + 1):
-                async with self._request(target) as response:
+                async with self._request(target, fetch) as response:
                     if response.status not in _REDIRECTS or "Location" not in response.headers:
-                        return await _body(response, admit_large)
+                        return await _body(response, fetch)
                     target = target.join(URL(response.headers["Location"]))
         except ValueError:
             raise ImageError("image_url_refused", "not a valid URL") from None
@@ -144,14 +201,14 @@ class Downloader:
         raise ImageError("image_fetch_failed", f"more than {self._rules.redirects} redirects")
 
     @asynccontextmanager
-    async def _request(self, url: URL) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _request(self, url: URL, fetch: _Fetch) -> AsyncIterator[aiohttp.ClientResponse]:
         if url.scheme not in ("http", "https") or not url.raw_host:
             raise ImageError("image_url_refused", "not an http or https URL")
         host = url.raw_host.rstrip(".")
         own = self._is_own(host, url.port)
         session = self._own if own else self._strangers
         async with (
-            nullcontext() if own else self._turn(f"{host}:{url.port}"),
+            nullcontext() if own else self._turn(f"{host}:{url.port}", fetch),
             session.get(url, allow_redirects=False) as response,
         ):
             yield response
@@ -179,37 +236,16 @@ class Downloader:
         return socket.socket(family, kind, protocol)
 
     @asynccontextmanager
-    async def _turn(self, name: str) -> AsyncIterator[None]:
-        """Wait for one of a host's connections, but only while the host keeps answering."""
-        host = self._hosts.setdefault(name, _Host(asyncio.Semaphore(self._rules.per_host)))
+    async def _turn(self, name: str, fetch: _Fetch) -> AsyncIterator[None]:
+        host = self._hosts.setdefault(name, _Host(self._rules))
         host.users += 1
         try:
-            while not await self._acquire(host):
-                pass
-            try:
+            async with host.turn(fetch):
                 yield
-            except ImageError:  # a 404 is an answer too
-                host.answered_at = time.monotonic()
-                raise
-            else:
-                host.answered_at = time.monotonic()
-            finally:
-                host.slots.release()
         finally:
             host.users -= 1
             if not host.users:
                 del self._hosts[name]
-
-    async def _acquire(self, host: _Host) -> bool:
-        if not host.slots.locked():
-            return await host.slots.acquire()
-        patience = host.answered_at + self._rules.stall_seconds - time.monotonic()
-        if patience <= 0:
-            raise ImageError("image_timeout", "the host is not answering")
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                return await host.slots.acquire()
-        return False
 
     def _session(self, sockets: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
         # With aiodns installed, a slow name server ties up no thread.
@@ -223,7 +259,7 @@ class Downloader:
         )
 
 
-async def _body(response: aiohttp.ClientResponse, admit_large: Callable[[], Awaitable[None]]) -> bytes:
+async def _body(response: aiohttp.ClientResponse, fetch: _Fetch) -> bytes:
     if response.status != 200:
         code = "image_not_found" if response.status in (404, 410) else "image_fetch_failed"
         raise (_Passing if response.status in _PASSING else ImageError)(code, f"HTTP {response.status}")
@@ -233,6 +269,6 @@ async def _body(response: aiohttp.ClientResponse, admit_large: Callable[[], Awai
         size += len(chunk)
         check_size(size)
         if size > LARGE_BYTES:
-            await admit_large()
+            await fetch.admit_large()
         chunks.append(chunk)
     return b"".join(chunks)

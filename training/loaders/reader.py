@@ -16,7 +16,7 @@ from veristream import values
 from veristream.errors import ImageError, InputError, PostError, SettingsError
 from veristream.events import Author, Image, Label, Post
 from veristream.fields import check_fields
-from veristream.models.images import check_image, decoding_threads, from_base64, shrink
+from veristream.models.images import TOO_MANY_PIXELS, check_image, decoding_threads, from_base64, shrink
 from veristream.models.samples import Picture, Sample
 from veristream.parsing import Faults, read_author, read_post
 from veristream.training.loaders import layouts
@@ -32,6 +32,7 @@ Loaded = list[Picture | ImageError]
 log = logging.getLogger(__name__)
 
 ROWS_AHEAD = 64
+HEADER_BYTES = 2**17
 NOTES_OF_A_KIND = 5
 _SIDES = (2048, 1024, 512, 256)  # pixels, tried in turn on a post that is too large for a message
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
@@ -130,22 +131,28 @@ class Reader:
     def inlined(self, row: Row, max_bytes: int = 900_000, *, counted: bool = False) -> Post:
         """Return the post as a message: files become base64, shrunk only if it would pass `max_bytes`.
 
-        A file that is no image is never sent. Its path stays, so that the worker degrades the verdict.
-        `counted` says that `samples` has already counted the row's missing images.
+        A file that is no image is never sent. Its name stays, so that the worker degrades the verdict, and
+        the cause joins `row.degraded`. `counted` says that `samples` has already counted such images.
         """
         images = list(row.post.images)
         originals = {}
         for index, image in enumerate(images):
+            if image.url is not None:
+                continue
             try:
-                if image.url is None:
-                    data = read_path(image.path) if image.path else from_base64(image.base64 or "")
-                    check_image(data)
-                    originals[index] = data
-                    images[index] = Image(base64=image.base64 or b64encode(data).decode())
+                data = read_path(image.path) if image.path else from_base64(image.base64 or "")
+                check_image(data)
             except ImageError as error:
+                row.degraded.append(error.code)
                 if not counted:
                     self._lost_image(row, error)
-                images[index] = Image(path=Path(image.path).name) if image.path else image
+                if error.code == TOO_MANY_PIXELS:  # the header is enough for the worker to hold the post
+                    images[index] = Image(base64=b64encode(data[:HEADER_BYTES]).decode())
+                elif image.path:
+                    images[index] = Image(path=Path(image.path).name)
+            else:
+                originals[index] = data
+                images[index] = Image(base64=b64encode(data).decode())
         post = _with_images(row.post, images)
         for side in _SIDES if originals else ():
             if len(post.model_dump_json().encode()) <= max_bytes:

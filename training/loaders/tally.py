@@ -18,6 +18,14 @@ class Tally:
     missing_images: ByClass = field(default_factory=Counter)
     bad_lines: int = 0
 
+    def losses(self) -> dict[str, object]:
+        """The counts of what was missing, as JSON values."""
+        missing = {"missing_rows": self.missing_rows, "missing_images": self.missing_images}
+        return {"bad_lines": self.bad_lines} | {
+            name: {label or "unlabelled": count for label, count in counts.items()}
+            for name, counts in missing.items()
+        }
+
     def summary(self) -> str:
         parts = [f"Read {_counted(self.rows, 'row')}"]
         if self.images.total():

@@ -1,0 +1,226 @@
+"""The commands that score files: classify, evaluate and replay."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from veristream.cli import files
+from veristream.cli.options import KAFKA, with_settings
+from veristream.errors import ServiceError, SettingsError
+from veristream.terminal import printable
+
+if TYPE_CHECKING:
+    from veristream.events import Verdict
+    from veristream.models.classifier import Classifier
+    from veristream.settings import Settings
+    from veristream.training.evaluation import Evaluation
+    from veristream.training.loaders import Reader
+    from veristream.training.predictions import Predictions
+    from veristream.training.rows import Row
+
+app = typer.Typer()
+T = TypeVar("T")
+
+Sources = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Files or folders of posts, or - for standard input.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")]
+Prevalence = Annotated[
+    float,
+    typer.Option(min=0, max=1, metavar="SHARE", help="The share of fakes at which to expect precision."),
+]
+PredictionsPath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write each row's prediction, as .csv, .tsv or .jsonl.")
+]
+ReportPath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write one HTML file with curves and the worst mistakes.")
+]
+KeepSeen = Annotated[bool, typer.Option("--keep-seen", help="Also count rows that the model was trained on.")]
+
+
+@app.command()
+@with_settings("model", "engine", "may_flag")
+def classify(
+    settings: "Settings",
+    sources: Sources,
+    field: files.Fields = None,
+    image_host: files.ImageHosts = None,
+    encoding: files.Encoding = None,
+) -> None:
+    """Score posts without a broker: one verdict a line, in input order."""
+    from veristream.training.evaluation import scored
+
+    with files.reading(field, None, None, image_host, encoding) as reader:
+        rows = _started(reader.rows(sources, "ignored"))
+        classifier = _classifier(settings)
+        for _, verdict in scored(reader.samples(rows, classifier.picture), classifier):
+            print(verdict.model_dump_json(ensure_ascii=True))
+        sys.stdout.flush()
+
+
+@app.command()
+@with_settings("model", "engine")
+def evaluate(
+    settings: "Settings",
+    sources: Sources,
+    as_json: AsJson = False,
+    prevalence: Prevalence = 0.05,
+    predictions: PredictionsPath = None,
+    report: ReportPath = None,
+    keep_seen: KeepSeen = False,
+    field: files.Fields = None,
+    fake_label: files.FakeLabels = None,
+    real_label: files.RealLabels = None,
+    image_host: files.ImageHosts = None,
+    encoding: files.Encoding = None,
+) -> None:
+    """Measure a model on labelled posts."""
+    from veristream.training.evaluation import Evaluation, scored
+
+    _check_outputs(sources, predictions, report)
+    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
+        rows = _started(reader.rows(sources, "required"))
+        model = _classifier(settings)
+        with _predictions(predictions) as out, _counter("Scored") as tick:
+            evaluation = Evaluation(model.policy, model.trained_on, keep_seen=keep_seen, predictions=out)
+            for row, verdict in scored(evaluation.unseen(reader.samples(rows, model.picture)), model):
+                evaluation.add(row, verdict)
+                tick()
+        _show(evaluation, evaluation.figures(prevalence), reader, sources, report, as_json)
+
+
+@app.command()
+@with_settings(*KAFKA, "posts_topic", "model")
+def replay(
+    settings: "Settings",
+    sources: Sources,
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.001, metavar="N", help="Posts a second. Default: as fast as they go."),
+    ] = None,
+    timeout: Annotated[
+        float,
+        typer.Option(min=0.1, metavar="SECONDS", help="Give a post up when no answer comes for so long."),
+    ] = 60,
+    as_json: AsJson = False,
+    prevalence: Prevalence = 0.05,
+    predictions: PredictionsPath = None,
+    report: ReportPath = None,
+    keep_seen: KeepSeen = False,
+    field: files.Fields = None,
+    fake_label: files.FakeLabels = None,
+    real_label: files.RealLabels = None,
+    image_host: files.ImageHosts = None,
+    encoding: files.Encoding = None,
+) -> None:
+    """Measure the running workers on labelled posts, through Kafka. --model names what they serve."""
+    import asyncio
+    from functools import partial
+
+    from veristream.models.bundle import Bundle
+    from veristream.training.evaluation import Evaluation
+    from veristream.training.replay import Replay, key_only
+
+    _check_outputs(sources, predictions, report)
+    bundle = Bundle.open(settings.model)
+    run = Replay(settings, rate=rate, timeout=timeout)
+    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
+        samples = reader.samples(_started(reader.rows(sources, "required")), key_only)
+        with _predictions(predictions) as out, _counter("Answered") as tick:
+            policy = bundle.manifest.policy
+            evaluation = Evaluation(policy, bundle.trained_on, keep_seen=keep_seen, predictions=out)
+
+            def add(row: "Row", verdict: "Verdict") -> None:
+                evaluation.add(row, verdict)
+                tick()
+
+            rows = (row for row, _ in evaluation.unseen(samples))
+            asyncio.run(run.run(rows, partial(reader.inlined, counted=True), add))
+        figures = evaluation.figures(prevalence) | run.figures()
+        expected = f"{bundle.id.name} {bundle.id.version}"
+        figures["warnings"] = [
+            f"Warning: workers serve {served}, but the threshold and the training rows are those of "
+            f"{expected}. Pass the workers' bundle as --model."
+            for served in figures["models"]
+            if served != expected
+        ]
+        _show(evaluation, figures, reader, sources, report, as_json)
+        if lost := len(figures["unanswered"]):
+            raise ServiceError(f"{lost} of {figures['sent']} posts got no answer")
+        reader.tally.bad_lines += len(figures["dead_letters"])
+
+
+def _classifier(settings: "Settings") -> "Classifier":
+    from veristream.models.classifier import Classifier
+
+    return Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag)
+
+
+def _started(rows: Iterator[T]) -> Iterable[T]:
+    """Read the first row now, so that a wrong file fails before a model has been loaded."""
+    return chain(list(islice(rows, 1)), rows)
+
+
+def _check_outputs(sources: list[Path], *outputs: Path | None) -> None:
+    """Fail before the work, and never write over an input."""
+    taken = [source.resolve() for source in sources]
+    for path in filter(None, outputs):
+        if path.resolve() in taken or (path.exists() and path.resolve().parent in taken):
+            raise SettingsError(f"{path} is also an input or another output: choose a new name")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise SettingsError(f"cannot write {path}: give a file in a folder that exists and is writable")
+        taken.append(path.resolve())
+
+
+def _predictions(path: Path | None) -> AbstractContextManager["Predictions | None"]:
+    from veristream.training.predictions import Predictions
+
+    return Predictions.open(path) if path else nullcontext()
+
+
+@contextmanager
+def _counter(verb: str) -> Iterator[Callable[[], None]]:
+    """Count rows on a terminal. The total is unknown, since files are streamed."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), f"{verb} {{task.completed:,.0f}} rows", TimeElapsedColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(verb, total=None)
+        yield lambda: bar.advance(task)
+
+
+def _show(
+    evaluation: "Evaluation",
+    figures: dict[str, Any],
+    reader: "Reader",
+    sources: list[Path],
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    from veristream.training.summary import as_lines
+
+    figures |= reader.tally.losses()
+    if as_json:
+        print(json.dumps(figures, indent=2))
+        for warning in figures.get("warnings", ()):
+            files.warn(warning)
+    else:
+        for line in as_lines(figures):
+            print(line if line.isprintable() else printable(line))
+    if report:
+        from veristream.training.report import render
+
+        with reader.store() as store:
+            page = render(", ".join(source.name for source in sources), evaluation, figures, store)
+        report.write_text(page, "utf-8", "replace")
+        files.warn(f"Wrote {report}")

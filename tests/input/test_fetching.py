@@ -1,0 +1,262 @@
+"""Only a loopback server and a fake resolver are involved. Other addresses are judged, never dialled."""
+
+import asyncio
+import base64
+import gzip
+import ipaddress
+import socket
+import threading
+import time
+
+import pytest
+from aiohttp.abc import AbstractResolver
+from drawn import encoded, noise, picture, scene, serving
+
+from veristream import limits
+from veristream.events import Image, Post
+from veristream.stream import download
+from veristream.stream.fetch import FetchRules, Pictures
+
+PNG = encoded()
+
+
+class Loopback(AbstractResolver):
+    async def resolve(self, host, port=0, family=socket.AF_INET):
+        if host == "unknown.test":
+            raise OSError("no such name")
+        return [
+            {
+                "hostname": host,
+                "host": "127.0.0.1",
+                "port": port,
+                "family": socket.AF_INET,
+                "proto": 0,
+                "flags": 0,
+            }
+        ]
+
+    async def close(self):
+        pass
+
+
+@pytest.fixture
+def server():
+    with serving() as server:
+        server.routes["/a.png"] = PNG
+        server.routes["/hang"] = lambda handler: server.release.wait(60)
+        yield server
+
+
+def fetching(*hosts, decode=picture, **rules):
+    rules = {"pauses": (0, 0), "seconds": 60, "stall_seconds": 60} | rules
+    return Pictures(decode, FetchRules(hosts=hosts, **rules), resolver=Loopback())
+
+
+def post(*urls):
+    return Post(id="p", images=[Image(url=url) for url in urls])
+
+
+async def codes(pictures, *urls):
+    return (await pictures.of(post(*urls)))[1]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.0.9"),
+        *("100.64.0.1", "0.0.0.0", "224.0.0.1", "255.255.255.255", "192.0.0.8", "::1", "::"),
+        *("fe80::1", "fd00::1", "fec0::1", "ff02::1", "::ffff:10.0.0.1", "::10.0.0.1"),
+        *("64:ff9b::10.0.0.1", "2002:a00:1::", "2001::1"),
+    ],
+)
+def test_special_addresses_are_not_public(address):
+    assert not download.is_public(ipaddress.ip_address(address))
+
+
+@pytest.mark.parametrize(
+    "address", ["93.184.216.34", "2606:2800::1", "::ffff:93.184.216.34", "64:ff9b::5db8:d822"]
+)
+def test_ordinary_addresses_are_public(address):
+    assert download.is_public(ipaddress.ip_address(address))
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "harmless.test", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"])
+async def test_loopback_is_refused_by_default_however_it_is_spelt(server, host):
+    async with fetching() as pictures:
+        assert await codes(pictures, server.url("/a.png", host)) == ["image_url_refused"]
+    assert not server.hits
+
+
+@pytest.mark.parametrize(
+    "url", ["ftp://cdn.test/a.png", "a.png", "http://", "http://[", "http://cdn.test:99999/"]
+)
+async def test_only_valid_http_urls_are_fetched(url):
+    async with fetching("cdn.test") as pictures:
+        assert await codes(pictures, url) == ["image_url_refused"]
+
+
+async def test_no_local_file_is_read(tmp_path):
+    (file := tmp_path / "a.png").write_bytes(PNG)
+    async with fetching() as pictures:
+        found = await pictures.of(Post(id="p", images=[Image(url=file.as_uri()), Image(path=str(file))]))
+    assert found == ([], ["image_url_refused", "image_path_refused"])
+
+
+@pytest.mark.parametrize(
+    ("allowed", "host", "expected"),
+    [
+        ("cdn.test", "CDN.test", []),
+        ("*.cdn.test", "eu.cdn.test", []),
+        ("127.0.0.1", "127.0.0.1", []),
+        ("127.0.0.0/8", "any.test", []),
+        ("cdn.test", "notcdn.test", ["image_url_refused"]),
+        ("*.cdn.test", "cdn.test.other.test", ["image_url_refused"]),
+        ("cdn.test", "cdn.test@other.test", ["image_url_refused"]),
+        ("cdn.test:1", "cdn.test", ["image_url_refused"]),
+    ],
+)
+async def test_an_operator_can_allow_their_own_hosts(server, allowed, host, expected):
+    async with fetching(allowed) as pictures:
+        assert await codes(pictures, server.url("/a.png", host)) == expected
+    assert server.hits["/a.png"] == (not expected)
+
+
+async def test_every_redirect_is_checked_and_they_are_capped(server):
+    server.routes |= {"/out": server.url("/a.png", "inner.test"), "/loop": "/loop", "/near": "a.png"}
+    async with fetching("cdn.test") as pictures:
+        assert await codes(pictures, server.url("/out", "cdn.test")) == ["image_url_refused"]
+        assert not server.hits["/a.png"]
+        assert await codes(pictures, server.url("/near", "cdn.test")) == []
+        assert await codes(pictures, server.url("/loop", "cdn.test")) == ["image_fetch_failed"]
+    assert server.hits["/loop"] == 6
+
+
+async def test_passing_failures_are_retried_and_lasting_ones_are_not(server):
+    def cut_short(handler):
+        handler.begin(200, {"Content-Length": len(PNG)})
+        handler.wfile.write(PNG[:20])
+
+    server.routes |= {"/flaky": [503, cut_short, PNG], "/down": 500, "/page": b"<html>"}
+    async with fetching("127.0.0.1") as pictures:
+        found, degraded = await pictures.of(post(*map(server.url, ["/gone", "/flaky", "/down", "/page"])))
+        assert await codes(pictures, "http://unknown.test/a.png") == ["image_fetch_failed"]
+    assert [one.key for one in found] == [picture(PNG).key]
+    assert degraded == ["image_not_found", "image_fetch_failed", "image_undecodable"]
+    assert server.hits == {"/gone": 1, "/flaky": 3, "/down": 3, "/page": 1}
+
+
+@pytest.mark.parametrize("path", ["/declared", "/endless", "/compressed"])
+async def test_bytes_are_capped(server, monkeypatch, path):
+    def endless(handler):
+        handler.begin(200, {})
+        while True:
+            handler.wfile.write(bytes(2**16))
+
+    def compressed(handler):
+        handler.begin(200, {"Content-Encoding": "gzip"})
+        handler.wfile.write(gzip.compress(bytes(2**23)))
+
+    monkeypatch.setattr(limits, "IMAGE_BYTES", 2**21)
+    server.routes |= {"/endless": endless, "/compressed": compressed}
+    server.routes["/declared"] = lambda handler: handler.begin(200, {"Content-Length": 2**40})
+    async with fetching("127.0.0.1") as pictures:
+        assert await codes(pictures, server.url(path)) == ["image_bytes_over_limit"]
+
+
+async def test_a_host_that_drips_runs_out_of_time(server):
+    def drip(handler):
+        handler.begin(200, {})
+        while not server.release.wait(0.02):
+            handler.wfile.write(b"x")
+
+    server.routes["/drip"] = drip
+    async with fetching("127.0.0.1", seconds=0.3) as pictures:
+        assert await codes(pictures, server.url("/drip")) == ["image_timeout"]
+
+
+async def test_a_stalled_host_keeps_only_its_connections_and_holds_up_nobody(server):
+    async with fetching("127.0.0.0/8", per_host=2, stall_seconds=0.2) as pictures:
+        urls = [server.url(f"/hang?{n}", "slow.test") for n in range(20)]
+        stuck = [asyncio.create_task(codes(pictures, url)) for url in urls]
+        assert await codes(pictures, server.url("/a.png", "quick.test")) == []
+        await until(lambda: sum(task.done() for task in stuck) == 18 and server.hits["/hang"] == 2)
+        assert [task.result() for task in stuck[2:]] == [["image_timeout"]] * 18
+        assert not any(task.done() for task in stuck[:2])
+
+
+async def test_a_slow_host_gets_no_longer_queue_than_it_can_serve(server):
+    server.routes["/slow"] = [
+        lambda handler: (time.sleep(0.5), handler.answer(PNG)),
+        *[server.routes["/hang"]] * 9,
+    ]
+    async with fetching("127.0.0.0/8", per_host=1) as pictures:
+        urls = [server.url(f"/slow?{n}", "slow.test") for n in range(100)]
+        waiting = [asyncio.create_task(codes(pictures, url)) for url in urls]
+        assert await waiting[0] == []
+        async with asyncio.timeout(20):  # far short of the stall
+            assert await codes(pictures, server.url("/slow?late", "slow.test")) == ["image_timeout"]
+
+
+async def test_the_operators_hosts_have_no_connection_cap(server):
+    together = threading.Barrier(6, timeout=30)
+    server.routes["/meet"] = lambda handler: (together.wait(), handler.answer(PNG))
+    async with fetching("cdn.test", per_host=2) as pictures:
+        assert await codes(pictures, *(server.url(f"/meet?{n}", "cdn.test") for n in range(6))) == []
+
+
+@pytest.mark.parametrize("hosts", ["cdn.test", "127.0.0.0/8"], ids=["own", "stranger"])
+async def test_our_own_backlog_does_not_count_against_a_host(server, monkeypatch, hosts):
+    def slow_at_first(data):
+        server.release.wait(60)
+        return picture(data)
+
+    monkeypatch.setattr(download, "LARGE_AT_ONCE", 1)
+    server.routes["/big"] = encoded(noise(700, 700))
+    async with fetching(hosts, decode=slow_at_first, seconds=3, per_host=1) as pictures:
+        asyncio.get_running_loop().call_later(3.5, server.release.set)
+        assert await codes(pictures, *(server.url(f"/big?{n}", "cdn.test") for n in range(3))) == []
+    assert server.hits["/big"] == 3
+
+
+async def test_posts_share_one_fetch_even_when_the_first_is_cancelled(server):
+    server.routes["/viral"] = lambda handler: (server.release.wait(60), handler.answer(PNG))
+    async with fetching("127.0.0.1") as pictures:
+        first, *others = (asyncio.create_task(codes(pictures, server.url("/viral"))) for _ in range(50))
+        await until(lambda: server.hits)
+        first.cancel()
+        server.release.set()
+        assert await asyncio.gather(*others) == [[]] * 49
+        assert await codes(pictures, server.url("/viral")) == []
+    assert server.hits["/viral"] == 1
+
+
+async def test_a_failure_is_not_cached_and_the_cache_is_bounded(server, monkeypatch):
+    monkeypatch.setattr("veristream.stream.fetch.CACHE_BYTES", 20_000)
+    server.routes["/late"] = [404, PNG, PNG]
+    async with fetching("127.0.0.1") as pictures:
+        assert [await codes(pictures, server.url("/late")) for _ in range(3)] == [["image_not_found"], [], []]
+        await codes(pictures, *(server.url(f"/a.png?{n}") for n in range(5)))
+        await codes(pictures, server.url("/late"))
+    assert server.hits["/late"] == 3
+
+
+async def test_inline_images_decode_off_the_event_loop_and_keep_their_order():
+    threads = set()
+
+    def decode(data):
+        threads.add(threading.current_thread())
+        return picture(data)
+
+    files = [encoded(scene(20 + n, 20)) for n in range(4)]
+    images = [Image(base64=base64.b64encode(data).decode()) for data in files]
+    async with fetching(decode=decode) as pictures:
+        found, degraded = await pictures.of(Post(id="p", images=[Image(base64="é"), *images]))
+    assert [one.key for one in found] == [picture(data).key for data in files]
+    assert degraded == ["image_undecodable"]
+    assert threading.current_thread() not in threads

@@ -1,0 +1,103 @@
+"""An evaluation's figures in words, for the terminal and the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Figures = Mapping[str, Any]
+
+IDS_SHOWN = 20
+_NAMES = {
+    "accuracy": "Accuracy",
+    "majority_baseline": "Majority baseline",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "macro_f1": "Macro F1",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "calibration_error": "Calibration error",
+}
+
+
+def headline(figures: Figures) -> str:
+    rows, fake = figures["rows"], figures["fake_rows"]
+    return (
+        f"{rows:,} rows ({fake:,} fake, {rows - fake:,} real) in {figures['groups']:,} groups, "
+        f"scored by {' and '.join(figures['models'])}"
+    )
+
+
+def metric_table(figures: Figures) -> list[list[str]]:
+    return [["Metric", "Value", "95% interval"]] + [
+        [name, _number(figures[key]), _interval(figures, key)] for key, name in _NAMES.items()
+    ]
+
+
+def decision_table(figures: Figures) -> list[list[str]]:
+    levels = {
+        "flag": "flag",
+        "review": "flag or review",
+        "at_threshold": f"score >= {figures['threshold']:.3f}",
+    }
+    columns = {
+        "recall": "Fakes caught",
+        "false_positive_rate": "Real posts caught",
+        "expected_precision": f"Precision at {figures['prevalence'] * 100:g}% fakes",
+    }
+
+    def cell(level: str, key: str) -> str:
+        interval = _interval(figures, f"{level}.{key}")
+        return _number(figures[level][key]) + (f" ({interval})" if interval else "")
+
+    return [["Decision", *columns.values()]] + [
+        [name, *(cell(level, key) for key in columns)] for level, name in levels.items()
+    ]
+
+
+def notes(figures: Figures) -> list[str]:
+    """What else a reader needs in order to trust the figures."""
+    seen = figures["seen_in_training"]
+    fate = "kept, which flatters the figures" if figures["seen_kept"] else "left out"
+    lines = [
+        f"Rows seen in training: {seen:,}" + (f", {fate}." if seen else "."),
+        f"Rows unlike anything in training: {figures['unfamiliar']:.1%}.",
+    ]
+    if figures["unscored"]:
+        lines.append(f"Rows that got no score, left out: {figures['unscored']:,}.")
+    if degraded := figures["degraded"]:
+        lines.append(f"Degraded: {', '.join(f'{code} {rows:,}' for code, rows in degraded.items())}.")
+    if "sent" in figures:
+        latency = ", ".join(f"{name} {value:,.0f} ms" for name, value in figures["latency_ms"].items())
+        lines.append(
+            f"Answered {figures['answered']:,} of {figures['sent']:,} posts in {figures['seconds']:.1f} s: "
+            f"{figures['posts_per_second']:,.1f} posts/s. Latency: {latency}."
+        )
+        lines += _listing("No answer", figures["unanswered"])
+        lines += _listing(
+            "Dead letters", [f"{one['id']} ({one['reason']})" for one in figures["dead_letters"]]
+        )
+    return lines + figures.get("warnings", [])
+
+
+def as_lines(figures: Figures) -> list[str]:
+    tables = [line for table in (metric_table, decision_table) for line in ("", *_aligned(table(figures)))]
+    return [headline(figures), *tables, "", *notes(figures)]
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _listing(title: str, items: list[str]) -> list[str]:
+    more = f" and {len(items) - IDS_SHOWN:,} more (--json lists all)" if len(items) > IDS_SHOWN else ""
+    return [f"{title}: {', '.join(items[:IDS_SHOWN])}{more}."] if items else []
+
+
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def _interval(figures: Figures, key: str) -> str:
+    ends = figures["intervals"][key]
+    return f"{ends[0]:.3f}-{ends[1]:.3f}" if ends else ""
