@@ -90,7 +90,7 @@ def test_demo_answers_every_post_of_a_file(tmp_path):
 
 
 def test_ctrl_c_during_the_demo_leaves_no_process_and_no_file(tmp_path):
-    env = environment(Settings(), TMPDIR=str(tmp_path), CHEAP_DELAY="0.2")
+    env = environment(Settings()) | {"TMPDIR": str(tmp_path), "CHEAP_DELAY": "0.2"}
     with subprocess.Popen([sys.executable, CHEAP, "demo"], env=env, stdout=subprocess.PIPE) as demo:
         assert demo.stdout.readline()
         children = psutil.Process(demo.pid).children(recursive=True)
