@@ -40,7 +40,7 @@ def demo(
     from veristream.stream.local.stack import local_stack
     from veristream.stream.logs import configure_logs
 
-    quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "warning"}
+    quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "error"}
     settings = settings.replace(fields={}, http="off", **quiet)
     configure_logs(settings)
     table = _Table()
