@@ -14,6 +14,7 @@ IMAGES = 20
 URL_CHARS = 8192
 IMAGE_BYTES = 32 * 2**20
 IMAGE_PIXELS = 110_000_000
+IMAGE_SIDE = 65_535  # a line of pixels costs far more to resize than a square of as many
 
 # A `degraded` code with this ending says that content went unread, so the post is at least `review`.
 OVER_LIMIT = "_over_limit"

@@ -106,7 +106,10 @@ def load_record(raw: bytes, fields: Mapping[str, str] = NO_FIELDS) -> dict[str, 
         # Python's own parser also takes lone surrogates, NaN and raw control characters.
         return _mapped(json.loads(raw.decode("utf-8-sig", "replace"), strict=False), fields)
     except (ValueError, RecursionError) as error:
-        raise PostError("invalid_json", f"not JSON: {error}") from None
+        cause = (
+            f"{error.msg}: character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+        )
+        raise PostError("invalid_json", f"not JSON: {cause}") from None
 
 
 def read_post(record: Mapping[str, Any], *, paths: bool = False) -> tuple[Post, Faults]:

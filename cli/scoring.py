@@ -221,6 +221,8 @@ def _show(
         from veristream.training.report import render
 
         with reader.store() as store:
-            page = render(", ".join(source.name for source in sources), evaluation, figures, store)
+            page = render(
+                ", ".join(source.name for source in sources), evaluation, figures, reader.tally, store
+            )
         report.write_text(page, "utf-8", "replace")
         files.warn(f"Wrote {report}")

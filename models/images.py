@@ -4,7 +4,9 @@ import base64
 import hashlib
 import io
 import os
+import threading
 import warnings
+from contextlib import nullcontext
 from functools import cache
 from urllib.parse import unquote
 
@@ -18,6 +20,8 @@ from veristream.errors import ImageError
 # Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF")
 TOO_MANY_PIXELS = "image_pixels" + limits.OVER_LIMIT
+HUGE_PIXELS = 25_000_000  # 100 MB in memory: such images are decoded one at a time
+_one_huge = threading.Lock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -81,8 +85,9 @@ def decoding_threads() -> int:
 def _resized(image: Image.Image, size: tuple[int, int], reduced: bool) -> Image.Image:
     try:
         draft = image.draft("RGB", size) if reduced else None
-        # The box leaves out the part of the last row and column that a reduced decode pads.
-        small = _rgb(image).resize(size, Image.Resampling.BILINEAR, draft[1] if draft else None)
+        with _one_huge if image.width * image.height > HUGE_PIXELS else nullcontext():
+            # The box leaves out the part of the last row and column that a reduced decode pads.
+            small = _rgb(image).resize(size, Image.Resampling.BILINEAR, draft[1] if draft else None)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         raise ImageError("image_undecodable", f"the image is damaged: {error}") from error
     turn = _turn(image)
@@ -104,13 +109,13 @@ def _open(data: bytes) -> Image.Image:
     _prepare()
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height <= limits.IMAGE_PIXELS:
+        if image.width * image.height <= limits.IMAGE_PIXELS and max(image.size) <= limits.IMAGE_SIDE:
             return image
     except Image.DecompressionBombError:
         pass
     except Exception as error:
         raise ImageError("image_undecodable", f"not an image in one of {', '.join(FORMATS)}") from error
-    raise ImageError(TOO_MANY_PIXELS, f"over {limits.IMAGE_PIXELS} pixels")
+    raise ImageError(TOO_MANY_PIXELS, f"over {limits.IMAGE_PIXELS} pixels, or {limits.IMAGE_SIDE} on a side")
 
 
 def _rgb(image: Image.Image) -> Image.Image:

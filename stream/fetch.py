@@ -38,7 +38,7 @@ class Pictures:
         self._picture = picture
         self._downloader = Downloader(rules or FetchRules(), resolver)
         self._threads = ThreadPoolExecutor(threads or decoding_threads(), "decode")
-        self._cache = TTLCache[str, Picture](
+        self._cache: TTLCache[str, Picture] = TTLCache(
             CACHE_BYTES, CACHE_SECONDS, getsizeof=lambda picture: max(picture.pixels.nbytes, 8192)
         )
         self._fetching: dict[str, asyncio.Task[Picture | str]] = {}

@@ -61,8 +61,8 @@ class Scores:
             "recall": _ratio(tp, fakes),
             "f1": f1s[0],
             "macro_f1": float(np.nanmean(f1s)),
-            "roc_auc": _ratio(np.diff(wronged) @ (caught[1:] + caught[:-1]) / 2, fakes * reals),
-            "pr_auc": _ratio(np.diff(caught) @ precision, fakes if reals else 0),
+            "roc_auc": _ratio((np.diff(wronged) * (caught[1:] + caught[:-1])).sum() / 2, fakes * reals),
+            "pr_auc": _ratio((np.diff(caught) * precision).sum(), fakes if reals else 0),
             "calibration_error": _ratio(np.abs(promised - found).sum(), rows),
             "majority_baseline": _ratio(max(fakes, reals), rows),
         }
@@ -118,7 +118,13 @@ def measure(
     cells = ("true_real", "false_fake", "false_real", "true_fake")
     result["confusion"] = dict(zip(cells, map(int, scored.confusion(ones)), strict=True))
     draws = [figures(weights) for weights in _resampled(codes, resamples)]
-    result["intervals"] = {key: _interval(draw[key] for draw in draws) for key in whole}
+    series = {key: np.array([draw[key] for draw in draws]) for key in whole}
+    if draws:  # noise only ever adds to this error, so its resamples are centred on the measured value
+        errors = series["calibration_error"]
+        series["calibration_error"] = (errors - np.median(errors) + whole["calibration_error"]).clip(0)
+    # With no false positive in the file, no resample has one, and "0 to 0" would claim certainty.
+    ends = {key: _interval(values) for key, values in series.items()}
+    result["intervals"] = {key: pair if pair and pair[0] < pair[1] else None for key, pair in ends.items()}
     return result
 
 

@@ -12,6 +12,7 @@ from veristream.errors import ImageError
 from veristream.models.images import shrink
 from veristream.training import summary
 from veristream.training.evaluation import Evaluation
+from veristream.training.loaders import Tally
 from veristream.training.loaders.store import ImageStore
 from veristream.training.metrics import Floats, Scores
 from veristream.training.rows import Row
@@ -36,7 +37,9 @@ class Chart:
     dots: list[tuple[Point, str]] = field(default_factory=list)  # each with its name, if any
 
 
-def render(title: str, evaluation: Evaluation, figures: summary.Figures, store: ImageStore) -> str:
+def render(
+    title: str, evaluation: Evaluation, figures: summary.Figures, tally: Tally, store: ImageStore
+) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -48,6 +51,7 @@ def render(title: str, evaluation: Evaluation, figures: summary.Figures, store: 
         title=title,
         figures=figures,
         summary=summary,
+        tally=tally,
         charts=_charts(evaluation, figures),
         mistakes={
             name: [(row, verdict, _pictures(row, store)) for row, verdict in evaluation.mistakes(fake=fake)]

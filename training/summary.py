@@ -76,7 +76,7 @@ def notes(figures: Figures) -> list[str]:
         lines += _listing(
             "Dead letters", [f"{one['id']} ({one['reason']})" for one in figures["dead_letters"]]
         )
-    return lines + figures.get("warnings", [])
+    return [*lines, *figures.get("warnings", ())]
 
 
 def as_lines(figures: Figures) -> list[str]:

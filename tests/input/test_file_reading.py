@@ -91,6 +91,7 @@ SAVED = {
     "powershell.jsonl": lines().replace("\n", "\r\n").encode("utf-16"),
     "no-suffix": lines(),
     "lines.json": lines(),
+    "list.jsonl": json.dumps(RECORDS, indent=2),
     "list.json": json.dumps(RECORDS, indent=2),
     "columns.json": json.dumps({name: dict(enumerate(one[name] for one in RECORDS)) for name in RECORDS[0]}),
 }

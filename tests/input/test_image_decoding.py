@@ -106,10 +106,10 @@ def test_broken_files_and_unlisted_formats_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [11_000, 14_000])
-def test_a_pixel_bomb_is_refused_on_its_header(side):
+@pytest.mark.parametrize("size", [(11_000, 11_000), (14_000, 14_000), (1, 80_000_000)])
+def test_a_pixel_bomb_is_refused_on_its_header(size):
     png = bytearray(encoded())
-    png[16:24] = struct.pack(">II", side, side)
+    png[16:24] = struct.pack(">II", *size)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     assert code(bytes(png)) == "image_pixels_over_limit"
 

@@ -61,6 +61,18 @@ def test_one_class_or_one_group_leaves_figures_undefined():
     assert figures["intervals"]["accuracy"] is None
 
 
+def test_intervals_hold_the_measured_value_and_never_claim_certainty():
+    random = np.random.default_rng(0)
+    scores = random.uniform(0, 0.85, 400)
+    figures = measure(random.random(400) < scores, scores, POLICY, resamples=200)
+    low, high = figures["intervals"]["calibration_error"]
+    assert low < figures["calibration_error"] < high
+    assert (figures["flag"]["false_positive_rate"], figures["intervals"]["flag.false_positive_rate"]) == (
+        0,
+        None,
+    )
+
+
 def test_copies_within_a_group_do_not_narrow_the_interval():
     fake, scores = noisy(50, 0.3)
 

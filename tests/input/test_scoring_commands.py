@@ -43,7 +43,9 @@ def file(tmp_path):
 @pytest.fixture
 def bundle(tmp_path):
     return Bundle.write(
-        tmp_path / "bundle", Manifest(name="cheap", arch="fusion"), {"rows": pack_hashes(KNOWN)}
+        tmp_path / "bundle",
+        Manifest(name="cheap", arch="fusion"),
+        {"rows": {"head": pack_hashes(KNOWN), "encoder": pack_hashes([])}},
     )
 
 

@@ -1,6 +1,7 @@
 """A file's words for fake and real."""
 
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from veristream.errors import SettingsError
 from veristream.events import Label
@@ -29,4 +30,5 @@ class LabelWords:
 
 
 def _word(value: object) -> str:
-    return str(value).strip().casefold().removesuffix(".0") if isinstance(value, str | int | float) else ""
+    written = str(value) if isinstance(value, str | int | float) else ""
+    return normalize("NFKC", written).strip().casefold().removesuffix(".0")

@@ -1,5 +1,6 @@
 """Telling a file's or a folder's layout."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, dropwhile
 from pathlib import Path
@@ -13,6 +14,7 @@ from veristream.training.loaders.text import Line, Record, json_document, json_l
 
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
+_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*(\{|$)")
 
 
 def records(
@@ -72,9 +74,9 @@ def _json_or_table(
             return
         lines = chain([first], rest)
         suffix, start = _suffix(path), first[1][:200].lstrip()[:1]
-        if suffix in _JSON_LINES or (suffix not in (*_TABLES, ".json") and start == "{"):
-            yield from json_lines(lines, fields)
-        elif suffix == ".json" or (suffix not in _TABLES and start == "["):
+        if suffix == ".json" or (suffix not in _TABLES and _LIST_OF_OBJECTS.match(first[1])):
             yield from json_document(path, lines, fields)
+        elif suffix in _JSON_LINES or (suffix not in _TABLES and start == "{"):
+            yield from json_lines(lines, fields)
         else:
             yield from from_table(lines)

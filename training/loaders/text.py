@@ -94,7 +94,7 @@ def json_document(path: Path, lines: Iterator[Line], fields: Mapping[str, str]) 
     for number, line in lines:
         if not line.isspace():
             head.append((number, line))
-        if len(head) == 2 and all(text.startswith("{") for _, text in head):
+        if len(head) == 2 and head[0][1].rstrip()[-1] in "}]" and line.startswith("{"):
             yield from json_lines(chain(head, lines), fields)
             return
         if (size := size + len(line)) > limits.LINE_CHARS:
