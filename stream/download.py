@@ -193,7 +193,9 @@ class Downloader:
             raise ImageError("image_url_refused", "not a valid URL") from None
         except aiohttp.ClientSSLError:
             raise ImageError("image_fetch_failed", "the host's TLS or certificate is bad") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except ImageError:
+            raise
+        except Exception as error:  # whatever a stranger's server provokes, the post must still be scored
             if isinstance(getattr(error, "os_error", None), _Refused):
                 raise ImageError("image_url_refused", "not a public address or an allowed host") from None
             code = "image_timeout" if isinstance(error, TimeoutError) else "image_fetch_failed"

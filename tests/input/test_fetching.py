@@ -169,6 +169,32 @@ async def test_bytes_are_capped(server, monkeypatch, path):
         assert await codes(pictures, server.url(path)) == ["image_bytes_over_limit"]
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"",
+        b"not http",
+        b"HTTP/1.1 302 Found\r\n\r\n",
+        b"HTTP/1.1 302 Found\r\nLocation: http://[\xff\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\nplain",
+    ],
+)
+async def test_a_broken_answer_only_degrades(server, answer):
+    server.routes["/broken"] = lambda handler: handler.wfile.write(answer)
+    async with fetching("cdn.test") as pictures:
+        assert await codes(pictures, server.url("/broken", "cdn.test")) in (
+            ["image_fetch_failed"],
+            ["image_url_refused"],
+        )
+
+
+@pytest.mark.parametrize(("hosts", "expected"), [([], ["image_url_refused"]), (["localhost"], [])])
+async def test_the_real_resolver_is_checked_too(server, hosts, expected):
+    async with Pictures(picture, FetchRules(hosts=hosts)) as pictures:
+        assert await codes(pictures, server.url("/a.png", "localhost")) == expected
+
+
 async def test_a_host_that_drips_runs_out_of_time(server):
     def drip(handler):
         handler.begin(200, {})
