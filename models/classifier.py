@@ -1,6 +1,6 @@
 """The one path from samples to verdicts, shared by the worker and every command."""
 
-import hashlib
+import math
 import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,11 +8,32 @@ from datetime import UTC, datetime
 from cachetools import LRUCache
 
 from veristream.events import ModelId, Verdict, digest
-from veristream.models.images import decode
+from veristream.models.images import content_key, decode
 from veristream.models.policy import Policy
 from veristream.models.samples import Picture, Sample, Score, Scorer
 
 PICTURE_CACHE_BYTES = 32 * 2**20
+
+
+class Decoder:
+    """Decodes an image at a model's size, or raises ImageError. Safe to call from many threads."""
+
+    def __init__(self, size: int, cache_bytes: int | None = PICTURE_CACHE_BYTES) -> None:
+        self._size = size
+        self._pictures = LRUCache[str, Picture](
+            cache_bytes or math.inf, lambda picture: picture.pixels.nbytes
+        )
+        self._lock = threading.Lock()
+
+    def __call__(self, data: bytes) -> Picture:
+        key = content_key(data)
+        with self._lock:
+            picture = self._pictures.get(key)
+        if picture is None:
+            picture = Picture(key, decode(data, self._size))
+            with self._lock:
+                self._pictures[key] = picture
+        return picture
 
 
 class Classifier:
@@ -24,14 +45,13 @@ class Classifier:
 
     def __init__(self, scorer: Scorer, policy: Policy, model: ModelId, *, may_flag: bool = True) -> None:
         self.scorer = scorer
+        self.picture = Decoder(scorer.image_size)
         self.policy = policy
         self.model = model
         self.trained_on: frozenset[str] = frozenset()
         self.batch_size = 16
         self._may_flag = may_flag
         self._rules = digest(model.name, model.version, policy.model_dump(), may_flag)
-        self._pictures = LRUCache[str, Picture](PICTURE_CACHE_BYTES, lambda picture: picture.pixels.nbytes)
-        self._lock = threading.Lock()
 
     @classmethod
     def load(cls, model: str = "default", *, engine: str = "auto", may_flag: bool = True) -> "Classifier":
@@ -39,17 +59,6 @@ class Classifier:
         from veristream.models.loading import load
 
         return load(model, engine=engine, may_flag=may_flag)
-
-    def picture(self, data: bytes) -> Picture:
-        """Decode an image at the model's size, or raise ImageError. Safe to call from many threads."""
-        key = hashlib.sha256(data).hexdigest()[:32]
-        with self._lock:
-            picture = self._pictures.get(key)
-        if picture is None:
-            picture = Picture(key, decode(data, self.scorer.image_size))
-            with self._lock:
-                self._pictures[key] = picture
-        return picture
 
     def classify(self, samples: Sequence[Sample]) -> list[Verdict]:
         """Return one verdict for each sample, in order. Each sample needs text or a picture."""

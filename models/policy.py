@@ -34,9 +34,9 @@ class Policy(BaseModel, frozen=True):
         if probability >= self.flag:
             if not may_flag:
                 reasons.append("flagging_off")
-            return "review" if reasons else "flag", ["high_score", *reasons]
+            return "review" if reasons else "flag", ["high_score", *score.evidence, *reasons]
         if probability >= self.review:
-            return "review", ["raised_score", *reasons]
+            return "review", ["raised_score", *score.evidence, *reasons]
         if any(code.endswith(OVER_LIMIT) for code in degraded):
             return "review", ["partly_unread", *reasons]
         return "allow", reasons

@@ -37,6 +37,7 @@ class Score:
 
     logit: float
     signals: Signals = field(default_factory=dict)
+    evidence: list[str] = field(default_factory=list)  # codes for what raised the score
     unfamiliar: bool = False  # unlike anything in training
     degraded: list[str] = field(default_factory=list)
 

@@ -1,0 +1,49 @@
+"""Which engine serves."""
+
+import ctypes
+import os
+from typing import TYPE_CHECKING
+
+from veristream.errors import SettingsError
+from veristream.models.bundle import EncoderSpec, Weights
+from veristream.models.embeddings import Engine
+
+if TYPE_CHECKING:
+    from torch import nn
+
+ENGINES = ("auto", "int8", "cuda", "plain", "reference")
+
+
+def open_engine(spec: EncoderSpec, weights: Weights, name: str = "auto") -> Engine:
+    """`auto` is cuda on a GPU, else int8 where the bundle has its ranges, else plain torch."""
+    quantisable = any(key.startswith("range.") for key in weights)
+    if name == "int8" and not quantisable:
+        raise SettingsError("the int8 engine serves CLIP and SigLIP bundles only")
+    if name == "int8" or (name == "auto" and quantisable and not _has_gpu()):
+        from veristream.models.engines.int8 import Int8Engine
+
+        return Int8Engine(spec, weights)
+    from veristream.models.encoder import DualEncoder
+
+    return torch_engine(DualEncoder.merged(spec, weights), name)
+
+
+def torch_engine(towers: "nn.Module", name: str) -> Engine:
+    from veristream.models.engines.cuda import CudaEngine
+    from veristream.models.engines.plain import PlainEngine
+    from veristream.models.tensors import Hardware
+
+    hardware = Hardware.choose(name)
+    captured = hardware.device.type == "cuda" and name != "plain"
+    return CudaEngine(towers, hardware) if captured else PlainEngine(towers, hardware)
+
+
+def _has_gpu() -> bool:
+    """Look for NVIDIA's driver before asking torch, which takes seconds and 400 MB to import."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()

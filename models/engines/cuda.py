@@ -1,0 +1,114 @@
+"""The GPU engine: half precision, captured graphs, and transfers that overlap the work.
+
+A graph serves only after it has matched plain torch on real inputs. If it differs or fails, that shape runs in
+plain torch from then on. Out of memory halves the batch.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from veristream.models.batches import Batch, Floats
+from veristream.models.tensors import Hardware
+
+log = logging.getLogger(__name__)
+
+SIZES = (1, 4, 16, 64, 128)  # a batch is padded to the next of these
+TOLERANCE = 0.03  # of an embedding's length: above half precision's noise, far below any real fault
+
+Forward = Callable[..., Tensor]
+Capture = Callable[[Forward, list[Tensor]], Forward]
+
+
+class Graphs:
+    """Captures functions as CUDA graphs. They share their memory, as only one runs at a time."""
+
+    def __init__(self) -> None:
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, forward: Forward, example: list[Tensor]) -> Forward:
+        # Not the example's values: a graph that ignored its inputs would then pass the check.
+        inputs = [torch.ones_like(tensor) for tensor in example]
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+            output = forward(*inputs)
+
+        def replay(*tensors: Tensor) -> Tensor:
+            for target, tensor in zip(inputs, tensors, strict=True):
+                target.copy_(tensor)
+            graph.replay()
+            return output.clone()
+
+        return replay
+
+
+class CudaEngine:
+    batch_size = 256
+
+    def __init__(
+        self, towers: nn.Module, hardware: Hardware, capture: Callable[[], Capture] = Graphs
+    ) -> None:
+        hardware.place(towers)
+        self.name = hardware.name
+        self._towers = towers
+        self._hardware = hardware
+        self._new_capture = capture
+        self._capture: Capture | None = None
+        self._graphs: dict[tuple[object, ...], Forward] = {}
+        self._largest = SIZES[-1]
+        self._copies = torch.cuda.Stream() if hardware.device.type == "cuda" else None
+
+    def run(self, batches: Sequence[Batch]) -> list[Floats]:
+        while True:
+            try:
+                with torch.inference_mode(), self._hardware.autocast():
+                    # Nothing waits for the card until the last part is queued.
+                    outputs = [torch.cat([self._start(p) for p in b.split(self._largest)]) for b in batches]
+                    return [output.cpu().numpy() for output in outputs]
+            except torch.OutOfMemoryError:
+                if self._largest == 1:
+                    raise
+            self._largest //= 2
+            log.warning("the GPU is out of memory: batches now hold at most %d items", self._largest)
+            self._graphs.clear()
+            self._capture = None
+            torch.cuda.empty_cache()
+
+    def _start(self, batch: Batch) -> Tensor:
+        size = min(next(size for size in SIZES if size >= batch.size), self._largest)
+        rows = np.minimum(np.arange(size), batch.size - 1)
+        inputs = [self._upload(torch.from_numpy(array[rows])) for array in batch.inputs]
+        key = (batch.tower, *(tensor.shape for tensor in inputs))
+        if key not in self._graphs:
+            self._graphs[key] = self._proven(self._towers.get_submodule(batch.tower), inputs)
+        return self._graphs[key](*inputs)[: batch.size]
+
+    def _upload(self, tensor: Tensor) -> Tensor:
+        if self._copies is not None:
+            try:
+                with torch.cuda.stream(self._copies):
+                    moved = tensor.pin_memory().to(self._hardware.device, non_blocking=True)
+                torch.cuda.current_stream().wait_stream(self._copies)
+                moved.record_stream(torch.cuda.current_stream())
+                return moved
+            except RuntimeError as error:
+                log.warning("pinned transfers failed, and plain ones serve instead: %s", error)
+                self._copies = None
+        return tensor.to(self._hardware.device)
+
+    def _proven(self, tower: Forward, inputs: list[Tensor]) -> Forward:
+        expected = tower(*inputs)
+        try:
+            self._capture = self._capture or self._new_capture()
+            graph = self._capture(tower, inputs)
+            if ((graph(*inputs) - expected).norm(dim=1) <= TOLERANCE * expected.norm(dim=1)).all():
+                return graph
+            log.warning("a captured graph differs from plain torch, which serves instead")
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            log.warning("a graph could not be captured, and plain torch serves instead: %s", error)
+        return tower

@@ -1,0 +1,84 @@
+"""The CPU engine: int8 graphs on ONNX Runtime, prepared once and cached."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from veristream.errors import BundleError
+from veristream.models.batches import Batch, Floats
+from veristream.models.bundle import EncoderSpec, Weights, fingerprint, serialise
+from veristream.models.images import decoding_threads
+from veristream.paths import cache_path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
+
+import onnxruntime
+
+RECIPE = 1  # raise it when quantise.py changes what it writes
+ITEMS = {
+    "image": 4,
+    "text": 6,
+}  # at most, for one thread: enough rows for the kernels, few enough for its cache
+
+
+class Int8Engine:
+    """Each core runs whole items on shared weights, which scales better than cores sharing one product."""
+
+    name = f"int8-{RECIPE}"
+
+    def __init__(self, spec: EncoderSpec, weights: Weights) -> None:
+        folder = _prepared(spec, weights)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_mem_pattern = False  # it would keep a plan for every shape seen
+        options.log_severity_level = 3
+        self._cores = decoding_threads()
+        self._threads = ThreadPoolExecutor(self._cores, "int8")
+        self._sessions = {
+            tower: onnxruntime.InferenceSession(folder / f"{tower}.onnx", options, ["CPUExecutionProvider"])
+            for tower in ITEMS
+        }
+        self.batch_size = 16 * self._cores
+
+    def run(self, batches: Sequence[Batch]) -> list[Floats]:
+        share = -(-sum(batch.size for batch in batches) // (2 * self._cores))
+        running = [
+            [self._threads.submit(self._run, part) for part in batch.split(min(share, ITEMS[batch.tower]))]
+            for batch in batches
+        ]
+        return [np.concatenate([part.result() for part in parts]) for parts in running]
+
+    def _run(self, batch: Batch) -> Floats:
+        session = self._sessions[batch.tower]
+        feeds = {port.name: array for port, array in zip(session.get_inputs(), batch.inputs, strict=True)}
+        vectors: Floats = session.run(None, feeds)[0]
+        return vectors
+
+
+def _prepared(spec: EncoderSpec, weights: Weights) -> Path:
+    """Workers that start together prepare once, and a folder that exists is complete."""
+    folder = cache_path("engines") / f"{fingerprint(spec, weights)}-{RECIPE}"
+    if folder.exists():
+        return folder
+    with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as staging:
+        if not folder.exists():
+            print(f"Preparing {spec.base} for this CPU, once: a download and about a minute", file=sys.stderr)
+            graphs = Path(staging) / "graphs"
+            graphs.mkdir()
+            module = "veristream.models.engines.quantise"
+            command = [sys.executable, "-P", "-m", module, spec.model_dump_json(), str(graphs)]
+            done = subprocess.run(command, input=serialise(weights), capture_output=True)
+            if done.returncode:
+                lines = done.stderr.decode(errors="replace").strip().splitlines()
+                raise BundleError(
+                    f"cannot prepare the int8 engine: {lines[-1] if lines else 'it was killed'}"
+                )
+            graphs.rename(folder)
+    return folder

@@ -1,0 +1,32 @@
+"""Whether a post is like anything in training. A score on one that is not says little."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from veristream.models.batches import Floats
+from veristream.models.bundle import Weights
+from veristream.models.pairs import Mask, product, unit
+
+
+def letter_likeness(counts: csr_array, weights: Weights) -> Floats:
+    """How common a text's runs of letters were: low for another script or for noise."""
+    totals = csr_array(
+        (weights["rarity"][counts.indices].astype(np.float32), counts.indices, counts.indptr), counts.shape
+    )
+    likeness: Floats = -totals.sum(1) / np.maximum(np.diff(counts.indptr), 1)
+    return likeness
+
+
+def embedding_likeness(vectors: Floats, weights: Weights) -> Floats:
+    """The cosine to the nearest cluster of training embeddings, around their mean."""
+    likeness: Floats = product(unit(unit(vectors) - weights["mean"]), weights["centres"].T).max(1)
+    return likeness
+
+
+def unfamiliar(inputs: Floats | csr_array, weights: Weights) -> Mask:
+    """A model that never saw this kind of input has no floor for it, and does not use it either."""
+    if not weights:
+        return np.zeros(inputs.shape[0], bool)
+    likeness = embedding_likeness if isinstance(inputs, np.ndarray) else letter_likeness
+    below: Mask = likeness(inputs, weights) < weights["floor"]
+    return below

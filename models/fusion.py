@@ -1,0 +1,147 @@
+"""Our own head: several linear views of a post, mixed by one expert for each kind of post, behind a gate.
+
+views  [pairs, V]  each a logistic regression on one kind's rows, and 0 where its inputs are missing
+mix    [K, 8, V+1] each expert's weights on the views, for each combination of text, image and body
+gate   [pairs, K]  how much the post looks like each kind
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from veristream.events import Signals
+from veristream.models import words
+from veristream.models.batches import Floats
+from veristream.models.bundle import Weights, under
+from veristream.models.heads import Judgement
+from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Mask, Pairs, product, unit
+
+OPENING_CHARS = 1000
+EVIDENCE = 0.5  # log-odds from which a group of views is named as a reason
+
+
+class Features:
+    """What the views read. `rarity` holds each sparse view's inverse document frequencies."""
+
+    def __init__(self, pairs: Pairs, rarity: Weights) -> None:
+        self.pairs = pairs
+        self.rarity = rarity
+        width = pairs.image.shape[1]
+        self.text, self.image, self.lead = (unit(x[:, :width]) for x in (pairs.text, pairs.image, pairs.lead))
+        self.wording = pairs.text[:, width:]  # empty unless the encoder is compact
+        self.agreement = (self.text * self.image).sum(1, keepdims=True)
+        self.similarity = (self.text * self.lead).sum(1, keepdims=True)  # EFND's eq. 10
+
+    @cached_property
+    def bilinear(self) -> Floats:
+        """EFND's eq. 17. The towers already share a space, so its two projections are the identity."""
+        joint = self.text * self.image
+        return unit(np.sign(joint) * np.sqrt(np.abs(joint)))
+
+    def of_bodies(self, count: Callable[[list[str]], csr_array], chars: int | None = None) -> csr_array:
+        return count([reading.body[:chars] for reading in self.pairs.readings])[self.pairs.owner]
+
+    def present(self, name: str) -> Mask:
+        mask = self.pairs.having(VIEWS[name].needs)
+        return mask & (self.pairs.author[:, 0] > 0) if name == "author" else mask
+
+    def matrix(self, name: str) -> Any:
+        found = VIEWS[name].read(self)
+        return np.hstack(found) if isinstance(found, list) else words.tf_idf(found, self.rarity[name])
+
+    @property
+    def for_gate(self) -> Floats:
+        return np.hstack([self.text, self.image, self.lead])
+
+
+@dataclass(frozen=True)
+class View:
+    needs: int
+    reason: str
+    read: Callable[[Features], list[Floats] | csr_array]  # dense blocks, or counts
+
+
+VIEWS = {
+    "text": View(TEXT, "wording", lambda f: [f.text]),
+    "wording": View(TEXT, "wording", lambda f: [f.wording]),
+    "words": View(TEXT, "wording", lambda f: words.words(f.pairs.windows)),
+    "letters": View(TEXT, "wording", lambda f: f.pairs.letters),
+    "image": View(IMAGE, "picture", lambda f: [f.image]),
+    "agreement": View(TEXT | IMAGE, "text_unlike_picture", lambda f: [f.agreement]),
+    "joint": View(TEXT | IMAGE, "text_with_picture", lambda f: [f.text, f.image, f.bilinear, f.agreement]),
+    "lead": View(TEXT | BODY, "article_wording", lambda f: [f.text, f.lead, f.similarity]),
+    "body_words": View(BODY, "article_wording", lambda f: f.of_bodies(words.words)),
+    "body_letters": View(BODY, "article_wording", lambda f: f.of_bodies(words.letters, OPENING_CHARS)),
+    "author": View(0, "author", lambda f: [f.pairs.author[:, 1:]]),
+}
+
+
+def softmax(logits: Floats) -> Floats:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    shares: Floats = odds / odds.sum(1, keepdims=True)
+    return shares
+
+
+def blend(mix: Floats, shares: Floats, has: Indices) -> Floats:
+    """Return each pair's weights on the views, and last its offset."""
+    weights: Floats = np.einsum("nk,knv->nv", shares, mix[:, has])
+    return weights
+
+
+class FusionHead:
+    reads_body = True
+
+    def __init__(self, weights: Weights, kinds: list[str]) -> None:
+        self.kinds = kinds
+        self.weights = {name: value.astype(np.float32) for name, value in weights.items()}
+        self.rarity = under("rarity", self.weights)
+        # The views' columns, in the order of VIEWS; a view has one for each kind that it was fitted on.
+        self.columns = [name for name in VIEWS for _ in self.weights.get(f"bias.{name}", ())]
+        self._reasons = list(dict.fromkeys(VIEWS[name].reason for name in self.columns))
+        self._groups = np.array(
+            [[VIEWS[name].reason == one for one in self._reasons] for name in self.columns]
+        )
+
+    def suspicion(self, windows: list[str]) -> Floats:
+        if "bias.words" not in self.weights:
+            return np.zeros(len(windows), np.float32)
+        scores: Floats = self._view("words", words.tf_idf(words.words(windows), self.rarity["words"])).max(1)
+        return scores
+
+    def views(self, features: Features) -> Floats:
+        logits = np.zeros((len(features.text), len(self.columns)), np.float32)
+        for name in dict.fromkeys(self.columns):
+            if (present := features.present(name)).any():
+                own = [column == name for column in self.columns]
+                logits[:, own] = self._view(name, features.matrix(name)) * present[:, None]
+        return logits
+
+    def shares(self, features: Features) -> Floats:
+        return softmax(product(features.for_gate, self.weights["gate.weight"].T) + self.weights["gate.bias"])
+
+    def judge(self, pairs: Pairs) -> Judgement:
+        features = Features(pairs, self.rarity)
+        shares = self.shares(features)
+        weights = blend(self.weights["mix"], shares, pairs.has)
+        parts = weights[:, :-1] * self.views(features)
+
+        def explain(pair: int) -> tuple[Signals, list[str]]:
+            signals: Signals = {"kind": self.kinds[shares[pair].argmax()]} if len(self.kinds) > 1 else {}
+            if pairs.has[pair] & TEXT and pairs.has[pair] & IMAGE:
+                signals["image_text_agreement"] = round(float(features.agreement[pair, 0]), 4)
+            if pairs.has[pair] & BODY:
+                signals["headline_body_similarity"] = round(float(features.similarity[pair, 0]), 4)
+            totals = parts[pair] @ self._groups
+            return signals, [
+                self._reasons[index] for index in np.argsort(-totals) if totals[index] > EVIDENCE
+            ]
+
+        return Judgement(parts.sum(1) + weights[:, -1], explain)
+
+    def _view(self, name: str, matrix: Any) -> Floats:
+        logits: Floats = product(matrix, self.weights[f"view.{name}"]) + self.weights[f"bias.{name}"]
+        return logits

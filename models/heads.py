@@ -1,0 +1,68 @@
+"""Scoring with a dual encoder and a head: `clip-lora` and `fusion`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from veristream.events import Signals
+from veristream.models.batches import Floats
+from veristream.models.bundle import Weights, under
+from veristream.models.credibility import author_signals
+from veristream.models.embeddings import Embeddings
+from veristream.models.familiarity import unfamiliar
+from veristream.models.pairs import IMAGE, TEXT, Pairs, Reading, Suspicion
+from veristream.models.samples import Sample, Score
+
+
+@dataclass
+class Judgement:
+    logits: Floats  # one for each pair
+    explain: Callable[[int], tuple[Signals, list[str]]] = lambda _: ({}, [])  # a pair's signals and evidence
+
+
+class Head(Protocol):
+    @property
+    def reads_body(self) -> bool: ...
+
+    @property
+    def suspicion(self) -> Suspicion | None:
+        """A cheap score for windows, to pick those of a long text that the encoder reads."""
+
+    def judge(self, pairs: Pairs) -> Judgement: ...
+
+
+class HeadScorer:
+    def __init__(
+        self, embeddings: Embeddings, head: Head, familiar: Weights, network_start: datetime
+    ) -> None:
+        self.image_size = embeddings.spec.image_size
+        self.embeddings = embeddings
+        self._head = head
+        self._familiar = {name: under(name, familiar) for name in ("letters", "text", "image")}
+        self._network_start = network_start
+
+    def score(self, samples: Sequence[Sample]) -> list[Score]:
+        head, embeddings = self._head, self.embeddings
+        readings = [
+            Reading.of(sample, embeddings.windows, head.suspicion, head.reads_body) for sample in samples
+        ]
+        images, texts = embeddings.of(
+            (picture for sample in samples for picture in sample.pictures),
+            (text for reading in readings for text in reading.texts),
+        )
+        pairs = Pairs(readings, images, texts, embeddings.widths, self._network_start)
+        judgement = head.judge(pairs)
+        logits, deciding = pairs.pool(judgement.logits)
+
+        strange = unfamiliar(pairs.letters[deciding], self._familiar["letters"])
+        strange |= unfamiliar(embeddings.meaning(pairs.text[deciding]), self._familiar["text"])
+        strange &= pairs.having(TEXT)[deciding]
+        strange |= unfamiliar(pairs.image[deciding], self._familiar["image"]) & pairs.having(IMAGE)[deciding]
+
+        scores = []
+        for reading, logit, pair, odd in zip(readings, logits, deciding, strange, strict=True):
+            signals, evidence = judgement.explain(pair)
+            signals |= author_signals(pairs.author[pair])
+            scores.append(Score(float(logit), signals, evidence, bool(odd), reading.degraded))
+        return scores

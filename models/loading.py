@@ -1,0 +1,45 @@
+"""From a bundle to a warm classifier."""
+
+from veristream.errors import BundleError, SettingsError
+from veristream.events import Post
+from veristream.models.bundle import Bundle, Manifest, Weights
+from veristream.models.classifier import Classifier
+from veristream.models.clip_lora import LinearHead
+from veristream.models.embeddings import Embeddings
+from veristream.models.engines.choice import ENGINES, open_engine
+from veristream.models.fusion import FusionHead
+from veristream.models.heads import Head, HeadScorer
+from veristream.models.samples import Sample, Scorer
+
+
+def load(model: str, *, engine: str, may_flag: bool) -> Classifier:
+    if engine not in ENGINES:
+        raise SettingsError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
+    bundle = Bundle.open(model)
+    try:
+        scorer, batch_size = _scorer(bundle, engine)
+        classifier = Classifier(scorer, bundle.manifest.policy, bundle.id, may_flag=may_flag)
+        classifier.classify([Sample(Post(id="warm-up", text="warm up", body="warm up"))])
+    except KeyError as error:
+        raise BundleError(f"the bundle {model} lacks {error}") from None
+    classifier.batch_size = batch_size
+    classifier.trained_on = bundle.trained_on
+    return classifier
+
+
+def fusion_head(manifest: Manifest, weights: Weights) -> FusionHead:
+    kinds = manifest.head["kinds"]
+    return FusionHead(weights, [str(kind) for kind in kinds] if isinstance(kinds, list) else [])
+
+
+def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:
+    manifest, weights, familiar = bundle.manifest, bundle.weights("head"), bundle.weights("familiar")
+    if manifest.encoder is None:
+        from veristream.models.efnd.scorer import EfndScorer
+
+        efnd = EfndScorer(manifest, weights, familiar, engine)
+        return efnd, efnd.engine.batch_size
+    head: Head = fusion_head(manifest, weights) if manifest.arch == "fusion" else LinearHead(weights)
+    adapter = bundle.weights("encoder")
+    embeddings = Embeddings(manifest.encoder, adapter, open_engine(manifest.encoder, adapter, engine))
+    return HeadScorer(embeddings, head, familiar, manifest.network_start), embeddings.engine.batch_size

@@ -1,0 +1,64 @@
+"""Text as every model sees it: cleaned, and cut into windows that fit an encoder."""
+
+import html
+import unicodedata
+
+import regex
+from tokenizers import Tokenizer
+
+Tokens = tuple[int, ...]
+
+WINDOW_TOKENS = 64
+LEAD_CHARS = 400  # more than one window holds
+
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\u2800]|[\p{Cc}--\s]", regex.V1)
+# Shortened links and handles are random strings: they cost tokens and say nothing.
+_NOISE = regex.compile(r"https?://[!-~]{1,200}|(?<!\w)@\w{1,30}")
+_SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
+
+
+def clean(text: str) -> str:
+    """Undo what changes a text's bytes but not what a reader sees. Line breaks stay."""
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", html.unescape(text))).lower()
+    lines = (" ".join(line.split()) for line in _NOISE.sub(" ", text).splitlines())
+    return "\n".join(line for line in lines if line)
+
+
+def sentences(cleaned: str) -> list[str]:
+    return [sentence for part in _SENTENCE_END.split(cleaned) if (sentence := part.strip())]
+
+
+class Windows:
+    """Cuts cleaned text into pieces of at most WINDOW_TOKENS tokens."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        self._tokenizer = tokenizer
+        self._room = WINDOW_TOKENS - tokenizer.num_special_tokens_to_add(False)
+
+    def split(self, cleaned: str) -> list[str]:
+        """Return the text whole if it fits, else its distinct sentences, so that filler cannot blur a claim."""
+        if len(cleaned) <= 2 * LEAD_CHARS and len(whole := self._cut(cleaned.replace("\n", " "))) <= 1:
+            return whole
+        pieces = (piece for sentence in dict.fromkeys(sentences(cleaned)) for piece in self._cut(sentence))
+        return list(dict.fromkeys(pieces))
+
+    def tokens(self, cleaned: str) -> Tokens:
+        """Return the first window's tokens, with the model's start and end marks."""
+        encoding = self._tokenizer.encode(
+            cleaned[: 2 * LEAD_CHARS].replace("\n", " "), add_special_tokens=False
+        )
+        encoding.truncate(self._room)
+        return tuple(self._tokenizer.post_process(encoding).ids)
+
+    def _cut(self, text: str) -> list[str]:
+        if len(text.encode()) < self._room:  # a token is at least one byte
+            return [text] if text else []
+        offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        starts = [0, *(start for start, _ in offsets[self._room :: self._room]), len(text)]
+        return [
+            piece
+            for start, end in zip(starts, starts[1:], strict=False)
+            if (piece := text[start:end].strip())
+        ]

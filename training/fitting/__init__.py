@@ -1,0 +1,1 @@
+"""One module for each architecture: examples in, a fitted model out."""

@@ -1,0 +1,233 @@
+"""Fitting the fusion head.
+
+Every view and the gate are fitted once for each fold, so each row gets scores from models that never saw its
+group. The mix, the calibration and the thresholds are fitted on those scores; the views that serve, on all rows.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from veristream.models import words
+from veristream.models.batches import Floats
+from veristream.models.bundle import Weights, prefixed
+from veristream.models.fusion import VIEWS, Features, FusionHead, blend, softmax
+from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Mask, Pairs
+from veristream.training.progress import progress
+
+FEWEST = 5  # rows of each class for a view
+DENSE_PATH, SPARSE_PATH = (
+    (0.5, 2, 8, 32),
+    (2, 8, 32),
+)  # inverse penalties, tried until validation stops gaining
+SCALAR = 0.3  # a single number's weight beside a whole embedding
+OWN_PULL, BORROWED_PULL = 15.0, 150.0  # how firmly a mix is held to its prior, in rows
+ORDINARY = -5.0  # the log-odds of a kind that has no fakes
+GATE_ROWS = 1500  # of each kind
+
+
+@dataclass
+class Column:
+    """One view, fitted on one kind."""
+
+    view: str
+    kind: int | None  # None for a view of the model that training starts from
+    weight: Floats
+    bias: float
+    logits: Floats  # for every pair: out of fold on its own kind, and 0 where its inputs are missing
+
+
+class Stacker:
+    """`fake`, `kind` and `fold` have one entry for each reading."""
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        fake: Mask,
+        kind: Indices,
+        fold: Indices,
+        seed: int,
+        start: FusionHead | None = None,
+    ) -> None:
+        self._pairs = pairs
+        self._fake, self._kind, self._fold = fake[pairs.owner], kind[pairs.owner], fold[pairs.owner]
+        self._share = 1 / np.bincount(pairs.owner)[pairs.owner]  # a long post counts once
+        self._kinds = range(kind.max() + 1)
+        self._seed = seed
+        self._start = start
+        self._features = Features(pairs, dict(start.rarity) if start else {})
+
+    def fit(self) -> tuple[Weights, Floats]:
+        """Return the head's weights, and each pair's out-of-fold logit."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            columns = [
+                one for name in progress(VIEWS, "Fitting views", len(VIEWS)) for one in self._view(name)
+            ]
+            gate, shares = self._gate()
+        logits = np.stack([column.logits for column in columns], 1)
+        mix = np.array(
+            [[self._mix(columns, logits, kind, has) for has in range(8)] for kind in self._kinds], "f"
+        )
+        weights = {"mix": mix} | prefixed("gate", gate)
+        for name in dict.fromkeys(column.view for column in columns):
+            own = [column for column in columns if column.view == name]
+            sparse = name in self._features.rarity
+            weights[f"view.{name}"] = np.stack([one.weight for one in own], 1).astype(
+                "f2" if sparse else "f4"
+            )
+            weights[f"bias.{name}"] = np.array([one.bias for one in own], np.float32)
+            if sparse:
+                weights[f"rarity.{name}"] = self._features.rarity[name].astype(np.float16)
+        blended = blend(mix, shares, self._pairs.has)
+        return weights, (blended[:, :-1] * logits).sum(1) + blended[:, -1]
+
+    def _view(self, name: str) -> list[Column]:
+        present, found = self._features.present(name), VIEWS[name].read(self._features)
+        if isinstance(found, list):
+            matrix = np.hstack(found)
+            scale = np.concatenate(
+                [np.full(b.shape[1], min(SCALAR, max(b.shape[1], 1) ** -0.5)) for b in found]
+            )
+        else:
+            rarity = self._features.rarity.setdefault(name, words.rarity(found[present]))
+            matrix, scale = words.tf_idf(found, rarity), None
+        columns = []
+        if self._start and name in self._start.columns:
+            kept = zip(
+                self._start.weights[f"view.{name}"].T, self._start.weights[f"bias.{name}"], strict=True
+            )
+            columns += [
+                Column(name, None, weight, bias, (matrix @ weight + bias) * present) for weight, bias in kept
+            ]
+        for kind in self._kinds:
+            rows = np.flatnonzero(present & (self._kind == kind))
+            if matrix.shape[1] and np.bincount(self._fake[rows], self._share[rows], 2).min() >= FEWEST:
+                weight, bias, held_out = self._regress(matrix[rows], scale, rows)
+                logits = (matrix @ weight + bias) * present
+                logits[rows] = held_out
+                columns.append(Column(name, kind, weight, bias, logits))
+        return columns
+
+    def _regress(self, x: Any, scale: Floats | None, rows: Indices) -> tuple[Floats, float, Floats]:
+        """Classes are balanced, so that 0 means no evidence, as it does for a missing input."""
+        fake, fold, share = self._fake[rows], self._fold[rows], self._share[rows]
+        if scale is not None:
+            mean, factor = x.mean(0), (scale / np.maximum(x.std(0), 1e-4)).astype(np.float32)
+            x = (x - mean) * factor
+
+        def fit(c: float, kept: Mask) -> Any:
+            solver = {"solver": "liblinear", "dual": True, "tol": 0.05} if scale is None else {"tol": 3e-4}
+            model = LogisticRegression(C=c, class_weight="balanced", random_state=self._seed, **solver)
+            return model.fit(x[kept], fake[kept], share[kept])
+
+        best: tuple[float, float, Floats] | None = None
+        for c in SPARSE_PATH if scale is None else DENSE_PATH:
+            logits = np.zeros(len(rows), np.float32)
+            for held in (fold == one for one in np.unique(fold)):
+                if len(set(fake[~held])) == 2:
+                    logits[held] = fit(c, ~held).decision_function(x[held])
+            quality = roc_auc_score(fake, logits, sample_weight=share)
+            if best and quality < best[0] + 0.002:
+                break
+            best = quality, c, logits
+        assert best is not None
+        model = fit(best[1], np.ones(len(rows), bool))
+        weight, bias = model.coef_[0].astype(np.float32), float(model.intercept_[0])
+        if scale is not None:
+            weight, bias = weight * factor, bias - float(mean @ (weight * factor))
+        return weight, bias, best[2]
+
+    def _mix(self, columns: list[Column], logits: Floats, kind: int, has: int) -> Floats:
+        """Fit one expert for posts that have just these inputs, on all of its rows with the others hidden.
+
+        So which inputs a post happens to have is no evidence. Weights are never negative.
+        """
+        mine = self._kind == kind
+        if not self._fake[mine].any():
+            return np.array([*np.zeros(len(columns)), ORDINARY], np.float32)
+        needs = np.array([VIEWS[column.view].needs for column in columns])
+        own = np.array([column.kind == kind for column in columns])
+        usable = needs & has == needs
+        known = int(np.bitwise_or.reduce(needs[own], initial=0))
+        prior = own * usable / max(np.sqrt((own & usable).sum()), 1) * 0.8
+        for part in (
+            TEXT,
+            IMAGE,
+            BODY,
+        ):  # an input that this kind never had still counts, as other kinds read it
+            if not known & part and (borrowed := usable & (needs == part)).any():
+                prior += borrowed * 0.3 / borrowed.sum()
+        if self._start:
+            inherited = (
+                self._start.shares(self._features)[mine].mean(0) @ self._start.weights["mix"][:, has, :-1]
+            )
+            prior *= 0.5
+            prior[[column.kind is None for column in columns]] += 0.7 * inherited
+        rows = mine & self._pairs.having(has & known)
+        x, fake, share = logits[rows] * usable, self._fake[rows], self._share[rows]
+        # Balanced to the whole kind's base rate, which the rows with these inputs need not share.
+        rate = np.average(self._fake[mine], weights=self._share[mine])
+        share = (
+            share
+            * share.sum()
+            * np.where(fake, rate, 1 - rate)
+            / np.bincount(fake, share, 2)[fake.astype(int)]
+        )
+        centre = np.append(prior, np.log(rate / (1 - rate)))
+        pull = np.append(np.where(own, OWN_PULL, BORROWED_PULL), 1.0)
+
+        def loss(w: Floats) -> tuple[float, Floats]:
+            z = x @ w[:-1] + w[-1]
+            error = share * (expit(z) - fake)
+            value = share @ (np.logaddexp(0, z) - fake * z) + pull @ (w - centre) ** 2
+            return value, np.append(error @ x, error.sum()) + 2 * pull * (w - centre)
+
+        bounds = [*((0, None if one else 0) for one in usable), (None, None)]
+        fitted: Floats = minimize(loss, centre, jac=True, bounds=bounds).x
+        return fitted
+
+    def _gate(self) -> tuple[Weights, Floats]:
+        """Learn the kind from content. Inputs are hidden, and pictures lent, so that their presence says little."""
+        x, kinds = self._features.for_gate, len(self._kinds)
+        if kinds == 1:
+            gate = {"weight": np.zeros((1, x.shape[1]), np.float32), "bias": np.zeros(1, np.float32)}
+            return gate, np.ones((len(x), 1), np.float32)
+        random = np.random.default_rng(self._seed)
+        chances = ((self._kind == kind) * self._share for kind in self._kinds)
+        rows = np.concatenate(
+            [random.choice(len(x), GATE_ROWS, p=chance / chance.sum()) for chance in chances]
+        )
+        blocks = x[rows].reshape(len(rows), 3, -1)  # text, image, lead
+        pictured = self._pairs.having(IMAGE)
+        draw = random.random((2, len(rows)))
+        if pictured.any():
+            lent = ~pictured[rows] & (draw[0] < 0.5)
+            blocks[lent, 1] = self._features.image[random.choice(np.flatnonzero(pictured), lent.sum())]
+        blocks[pictured[rows] & (draw[0] < 0.3), 1] = 0
+        blocks[pictured[rows] & (draw[0] > 0.9), 0] = 0
+        blocks[draw[1] < 0.3, 2] = 0
+        drawn = blocks.reshape(len(rows), -1)
+        mean = drawn.mean(0)
+
+        def fit(kept: Mask) -> Weights:
+            model = LogisticRegression(C=8, tol=1e-3).fit(drawn[kept] - mean, self._kind[rows][kept])
+            weight, bias = np.zeros((kinds, x.shape[1]), np.float32), np.full(kinds, -30, np.float32)
+            bias[model.classes_[0]] = 0  # with two classes, the model holds only the second one's weights
+            learned = model.classes_[-len(model.coef_) :]
+            weight[learned], bias[learned] = model.coef_, model.intercept_ - model.coef_ @ mean
+            return {"weight": weight, "bias": bias}
+
+        shares = np.full((len(x), kinds), 1 / kinds, np.float32)
+        for fold in progress(np.unique(self._fold), "Fitting the gate", len(set(self._fold))):
+            if len(set(self._kind[rows][kept := self._fold[rows] != fold])) > 1:
+                gate = fit(kept)
+                shares[self._fold == fold] = softmax(x[self._fold == fold] @ gate["weight"].T + gate["bias"])
+        return fit(np.ones(len(rows), bool)), shares
