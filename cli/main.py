@@ -1,12 +1,11 @@
 """The `veristream` command."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from veristream.cli import local, moderate, scoring, streaming, train
 from veristream.cli.exit import leave
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
@@ -15,9 +14,8 @@ from veristream.terminal import printable
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False
 )
-for name in ("local", "streaming", "scoring", "train", "moderate"):
-    if find_spec(f"veristream.cli.{name}"):
-        app.add_typer(import_module(f"veristream.cli.{name}").app)
+for commands in (local, streaming, scoring, train, moderate):
+    app.add_typer(commands.app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,6 +5,8 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+from aiokafka.errors import KafkaError
+
 from veristream.settings import Settings
 from veristream.terminal import printable
 
@@ -29,6 +31,11 @@ class TextFormatter(logging.Formatter):
         return "\n".join(map(printable, super().format(record).splitlines()))
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A commit that we gave up on fails later inside aiokafka, where asyncio reports it as unhandled."""
+    return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+
+
 def configure_logs(settings: Settings) -> None:
     as_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     handler = logging.StreamHandler()
@@ -37,6 +44,7 @@ def configure_logs(settings: Settings) -> None:
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    logging.getLogger("asyncio").addFilter(_is_news)
     logging.getLogger("veristream").setLevel(settings.log_level.upper())
     # They log ten errors a second in an outage, and at DEBUG they log requests, passwords and all.
     for library in LIBRARIES:

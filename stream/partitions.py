@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 COMMIT_INTERVAL = 0.5
 COMMIT_TIMEOUT = 4
 LAG_INTERVAL = 2
-DRAIN_TIMEOUT = 15  # longer than an image may take, and short enough to stop within 30 seconds
+DRAIN_TIMEOUT = 15  # leaves time to commit and leave the group within 30 seconds
 PROBATION = 30  # seconds of work after which a death is forgotten
 DEATHS = 2  # in a row, before posts go one at a time; and again, before one is given up
 

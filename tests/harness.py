@@ -113,7 +113,9 @@ def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, **opti
     """Write bytes, dicts or None, as a platform's own producer would, to the first `spread` partitions."""
 
     async def write():
-        async with AIOKafkaProducer(**kafka_options(settings), max_request_size=2**25, **options) as producer:
+        producer = AIOKafkaProducer(**kafka_options(settings), max_request_size=2**25, **options)
+        try:
+            await producer.start()
             deliveries = [
                 await producer.send(
                     topic or settings.topics.posts,
@@ -125,6 +127,8 @@ def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, **opti
                 for number, value in enumerate(values)
             ]
             await asyncio.gather(*deliveries)
+        finally:
+            await producer.stop()
 
     asyncio.run(write())
 
