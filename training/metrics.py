@@ -112,6 +112,9 @@ def measure(
     result: dict[str, Any] = {"rows": len(ones), "fake_rows": int(scored.fake.sum())}
     result |= {"groups": int(codes.max()) + 1, "threshold": policy.fake, "prevalence": prevalence}
     whole = figures(ones)
+    for level in levels:  # with no false positive the formula gives 1, which so few rows cannot show
+        if whole[f"{level}.false_positive_rate"] == 0:
+            whole[f"{level}.expected_precision"] = math.nan
     for key, value in whole.items():
         level, _, name = key.rpartition(".")
         (result.setdefault(level, {}) if level else result)[name] = None if math.isnan(value) else value

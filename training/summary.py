@@ -62,6 +62,8 @@ def notes(figures: Figures) -> list[str]:
         f"Rows seen in training: {seen:,}" + (f", {fate}." if seen else "."),
         f"Rows unlike anything in training: {figures['unfamiliar']:.1%}.",
     ]
+    if figures["flag"]["false_positive_rate"] == 0:
+        lines.append("No real post was flagged: the precision to expect of `flag` needs more real rows.")
     if figures["unscored"]:
         lines.append(f"Rows that got no score, left out: {figures['unscored']:,}.")
     if degraded := figures["degraded"]:

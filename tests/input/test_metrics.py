@@ -44,7 +44,7 @@ def test_calibration_baseline_and_decisions_match_a_worked_example():
         "recall": 0.5,
         "false_positive_rate": 0,
         "precision": 1,
-        "expected_precision": 1,
+        "expected_precision": None,
     }
     assert figures["review"]["expected_precision"] == pytest.approx(0.1 / (0.1 + 0.9 / 3))
     assert figures["confusion"] == {"true_real": 2, "false_fake": 1, "false_real": 0, "true_fake": 2}
