@@ -1,20 +1,26 @@
 """A worker's copy of `judgements`. Kafka holds the original, so losing Redis or a worker loses nothing."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 from aiokafka import ConsumerRecord
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from veristream.events import Verdict
 from veristream.models.samples import Sample
 from veristream.settings import Settings
+from veristream.stream.connections import kafka_errors
 from veristream.stream.moderation.judgement import Judgement
 from veristream.stream.moderation.known import Known
 from veristream.stream.moderation.tail import Tail
 from veristream.stream.reader import read_at
 from veristream.stream.records import source_of
+from veristream.stream.topics import admin
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -23,12 +29,13 @@ class Memory:
     """Entering reads the topic to its end. From then on it is followed."""
 
     def __init__(self, settings: Settings, topic: str) -> None:
-        self._settings = settings
+        self._settings, self._topic = settings, topic
         self._known = Known()
         self._thread = ThreadPoolExecutor(1, "known")  # one, so that no search meets half an update
         self.tail = Tail(settings, topic, lambda records: self._in_thread(self._learn, records))
 
     async def __aenter__(self) -> Self:
+        await self._warn_if_expiring()
         await self.tail.__aenter__()
         try:
             await self.tail.catch_up()
@@ -54,6 +61,16 @@ class Memory:
         record = await read_at(self._settings, entry.stored_at) if entry and entry.stored_at else None
         stored = Judgement.read(record.value) if record and record.value else None
         return stored if stored and stored.post_id == post_id else None
+
+    async def _warn_if_expiring(self) -> None:
+        """A topic made by hand has Kafka's default of a week. A user who may not ask gets no entries."""
+        resource = ConfigResource(ConfigResourceType.TOPIC, self._topic, {"cleanup.policy": None})
+        with kafka_errors(f"Cannot read the settings of topic {self._topic}"):
+            async with admin(self._settings) as client:
+                [response] = await client.describe_configs([resource])
+        for entry in response.to_object()["resources"][0]["config_entries"]:
+            if entry["config_value"] != "compact":
+                log.warning("Labels on topic %s will expire: set its cleanup.policy to compact", self._topic)
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

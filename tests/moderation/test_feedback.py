@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.admin import NewPartitions, RecordsToDelete
+from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 from cheap import cheap_classifier
 from harness import administer, produce, read, read_json, veristream, wait_for
 from redis import Redis
@@ -215,3 +215,10 @@ def test_label_export_and_forget_from_the_command_line(platform, settings, start
     wait_for(lambda: platform.post("fake snow").decided_by == "model")
     later = platform.post("hello", author={"id": "u"})
     assert record(later) == (None, None) and "followers" not in later.signals
+
+
+def test_a_worker_says_when_labels_would_expire(settings, start_worker):
+    topic = f"{settings.prefix}by-hand"
+    administer(settings, lambda admin: admin.create_topics([NewTopic(topic, 1, 1)]))
+    assert "will expire" not in start_worker().output
+    assert f"Labels on topic {topic} will expire" in start_worker(judgements_topic=topic, group=topic).output
