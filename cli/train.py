@@ -150,9 +150,7 @@ def papers(
         Path, typer.Argument(metavar="DIR", help="Holds SET/train.* and SET/test.* for each set.")
     ],
     out: Out,
-    only: Annotated[
-        str, typer.Option(metavar="REGEX", help="Run just these, as clip-lora-r4/fakeddit.")
-    ] = "",
+    only: Annotated[str, typer.Option(metavar="REGEX", help="Run just these, as efnd/politifact.")] = "",
     align: Annotated[
         str | None, typer.Option(metavar="NAME|FOLDER", help="An ALIGN checkpoint, to probe beside SigLIP 2.")
     ] = None,

@@ -1,4 +1,4 @@
-"""The head of Setiawan et al. (2025), algorithm 1: the pooled outputs, concatenated, into one linear layer."""
+"""The head of Setiawan et al. (2025), algorithm 1: pooled outputs, concatenated, into a linear layer."""
 
 import numpy as np
 

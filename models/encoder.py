@@ -91,9 +91,9 @@ class TextTower(nn.Module):
 class CompactTextTower(nn.Module):
     """SigLIP's text tower on fewer than half of its 64 positions.
 
-    The padding cannot simply be dropped: the first layer copies the words into it, and the rest of the tower
-    works on those copies. But after that layer many positions are alike, in a pattern that depends on the
-    text's length. They are averaged into slots, and attention weighs each slot by the positions it stands for.
+    The padding cannot simply be dropped: the first layer copies the words into it, and the other layers
+    work on those copies. But after that layer many positions are alike, in a pattern that depends on the
+    text's length. They are averaged into slots, and attention weighs each slot by how many it stands for.
     """
 
     def __init__(self, model: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from veristream.events import Signals
 from veristream.models import words
@@ -53,9 +54,15 @@ class Features:
         found = VIEWS[name].read(self)
         return np.hstack(found) if isinstance(found, list) else words.tf_idf(found, self.rarity[name])
 
-    @property
+    @cached_property
     def for_gate(self) -> Floats:
-        return np.hstack([self.text, self.image, self.lead])
+        return np.hstack([self.text, words.characters(self.pairs.windows), self.image, self.lead])
+
+    @property
+    def gate_needs(self) -> Indices:
+        """The input that each of the gate's columns comes from."""
+        width = self.image.shape[1]
+        return np.repeat([TEXT, IMAGE, BODY], [width + words.CHARACTERS, width, width])
 
 
 @dataclass(frozen=True)
@@ -80,9 +87,9 @@ VIEWS = {
 }
 
 
-def softmax(logits: Floats) -> Floats:
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    shares: Floats = odds / odds.sum(1, keepdims=True)
+def gate_shares(logits: Floats) -> Floats:
+    """The gate has two outputs for each kind, since its fakes and its real posts need not look alike."""
+    shares: Floats = softmax(logits, 1).reshape(len(logits), -1, 2).sum(2)
     return shares
 
 
@@ -121,7 +128,9 @@ class FusionHead:
         return logits
 
     def shares(self, features: Features) -> Floats:
-        return softmax(product(features.for_gate, self.weights["gate.weight"].T) + self.weights["gate.bias"])
+        return gate_shares(
+            product(features.for_gate, self.weights["gate.weight"].T) + self.weights["gate.bias"]
+        )
 
     def judge(self, pairs: Pairs) -> Judgement:
         features = Features(pairs, self.rarity)

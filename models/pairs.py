@@ -1,4 +1,4 @@
-"""A post as pairs of one window of its text and one of its pictures. Heads score pairs, which are then pooled."""
+"""A post as pairs of a window of its text and one of its pictures. Heads score pairs, which are pooled."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

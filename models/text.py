@@ -2,6 +2,7 @@
 
 import html
 import unicodedata
+from itertools import pairwise
 
 import regex
 from tokenizers import Tokenizer
@@ -38,7 +39,7 @@ class Windows:
         self._room = WINDOW_TOKENS - tokenizer.num_special_tokens_to_add(False)
 
     def split(self, cleaned: str) -> list[str]:
-        """Return the text whole if it fits, else its distinct sentences, so that filler cannot blur a claim."""
+        """Return the text whole if it fits, else its distinct sentences, so that filler blurs no claim."""
         if len(cleaned) <= 2 * LEAD_CHARS and len(whole := self._cut(cleaned.replace("\n", " "))) <= 1:
             return whole
         pieces = (piece for sentence in dict.fromkeys(sentences(cleaned)) for piece in self._cut(sentence))
@@ -57,8 +58,4 @@ class Windows:
             return [text] if text else []
         offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
         starts = [0, *(start for start, _ in offsets[self._room :: self._room]), len(text)]
-        return [
-            piece
-            for start, end in zip(starts, starts[1:], strict=False)
-            if (piece := text[start:end].strip())
-        ]
+        return [piece for start, end in pairwise(starts) if (piece := text[start:end].strip())]

@@ -14,6 +14,7 @@ Hashes = NDArray[np.uint64]
 
 BITS = 17
 COLUMNS = 2**BITS
+CHARACTERS = 128
 
 _TOKEN = regex.compile(r"\w+|[^\w\s]|\n")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -29,6 +30,16 @@ def letters(texts: Sequence[str]) -> csr_array:
     """Runs of two to five characters, which survive misspelling and need no spaces between words."""
     coded = (np.frombuffer(f" {text} ".encode("utf-32-le") if text else b"", np.uint32) for text in texts)
     return _counts(_runs(characters.astype(np.uint64), 5)[1:] for characters in coded)
+
+
+def characters(texts: Sequence[str]) -> Floats:
+    """Which characters besides a to z each text uses: punctuation tells a tweet from a headline."""
+    found = np.zeros((len(texts), CHARACTERS), np.float32)
+    for row, text in zip(found, texts, strict=True):
+        row[
+            [min(ord(character), CHARACTERS - 1) for character in set(text) if not "a" <= character <= "z"]
+        ] = 0.2
+    return found
 
 
 def rarity(counts: csr_array) -> Floats:

@@ -23,7 +23,7 @@ def calibrate(
     target: Budgets | float,
     engine: str = "auto",
 ) -> Bundle:
-    """`target` is the budgets for labelled rows, or the share of unlabelled traffic that moderators can review."""
+    """`target` is the budgets for labelled rows, or the share of unlabelled traffic to review."""
     bundle = Bundle.open(model)
     check_out(out)
     labelled = isinstance(target, Budgets)

@@ -48,7 +48,7 @@ class Budgets:
 
 
 def from_labels(logits: Logits, fake: Mask, budgets: Budgets) -> Policy:
-    """Platt's scaling, moved to the prevalence. With too few rows to keep the flag budget, nothing is flagged."""
+    """Platt's scaling, moved to the prevalence. With too few rows for the flag budget, none is flagged."""
     fakes, reals = int(fake.sum()), int((~fake).sum())
     targets = np.where(fake, (fakes + 1) / (fakes + 2), 1 / (reals + 2))
 
@@ -68,12 +68,12 @@ def from_labels(logits: Logits, fake: Mask, budgets: Budgets) -> Policy:
         fake=expit(prior),  # the same rows fall on each side, whatever the prevalence
         flag=_threshold(real, budgets.flag) if budgets.flag * reals >= 1 else NEVER,
         review=_threshold(real, budgets.review),
-        method=f"at most {budgets.flag:.2%} and {budgets.review:.2%} of {reals:,} real rows reach flag and review",
+        method=f"of {reals:,} real rows, {budgets.flag:.2%} may reach flag and {budgets.review:.2%} review",
     )
 
 
 def from_traffic(logits: Logits, policy: Policy, share: float) -> Policy:
-    """Hold `share` of the traffic for moderators. Without labels, the probabilities stay and `flag` never falls."""
+    """Hold `share` of the traffic for moderators. The probabilities stay, and `flag` never falls."""
     if not 0 < share < 1:
         raise SettingsError("the share to review is between 0 and 1")
     if len(logits) < (needed := math.ceil(10 / share)):

@@ -1,6 +1,6 @@
 """The compact encoder: SigLIP at a third of its work, taught by the full one through LoRA.
 
-Only the wording score sees labels, and only those of the extra rows. Validation on the other rows stays honest.
+Only the wording score sees labels, and only those of its own file. So validation on others is fair.
 """
 
 from collections.abc import Sequence
@@ -87,7 +87,7 @@ class Distiller:
         return {name: value for name, value in stored(self._student).items() if name.startswith("image.")}
 
     def text(self, texts: Sequence[str], labelled: dict[str, bool]) -> Weights:
-        """Teach the text tower the full one's embeddings of `texts`, and the wording score of `labelled`."""
+        """Teach the full tower's embeddings of `texts`, and the wording score of `labelled`."""
         _, found = embed_all(self._teacher, [], texts)
         targets = _Targets(list(found.values()), self._hardware)
         tokens = self.windows.tokens
@@ -154,7 +154,7 @@ class Distiller:
 
 
 class _Targets:
-    """Squared error between directions, as a share of the targets' variance: 1 is no better than their mean."""
+    """Squared error between directions, as a share of the targets' variance."""
 
     def __init__(self, vectors: list[Floats], hardware: Hardware) -> None:
         self._hardware = hardware

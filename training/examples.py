@@ -68,7 +68,8 @@ def require_both_classes(examples: Sequence[Example]) -> None:
     fakes = int(labels(examples).sum())
     if min(fakes, len(examples) - fakes) < FEWEST:
         raise InputError(
-            f"training needs at least {FEWEST} rows of each class, not {fakes} fake and {len(examples) - fakes} real"
+            f"training needs at least {FEWEST} rows of each class, "
+            f"not {fakes} fake and {len(examples) - fakes} real"
         )
 
 
@@ -93,8 +94,8 @@ def groups(examples: Sequence[Example]) -> Indices:
 def folds(examples: Sequence[Example], split: Split, seed: int, count: int = FOLDS) -> Indices:
     """Give each example a fold, and a group's rows the same one.
 
-    A file whose rows all have times is cut into spans of time, the latest last, unless `split` is `group` or a
-    span would hold every row of a class. Any other is stratified by label.
+    A file whose rows all have times is cut into spans of time, the latest last, unless `split` is `group` or
+    a span would hold every row of a class. Any other is stratified by label.
     """
     group, fake = groups(examples), labels(examples)
     fold_of = np.full(group.max() + 1, -1)

@@ -1,7 +1,8 @@
 """Fitting the fusion head.
 
 Every view and the gate are fitted once for each fold, so each row gets scores from models that never saw its
-group. The mix, the calibration and the thresholds are fitted on those scores; the views that serve, on all rows.
+group. The mix, the calibration and the thresholds are fitted on those scores; the views that serve
+are fitted on all rows.
 """
 
 import warnings
@@ -18,8 +19,9 @@ from sklearn.metrics import roc_auc_score
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, prefixed
-from veristream.models.fusion import VIEWS, Features, FusionHead, blend, softmax
+from veristream.models.fusion import VIEWS, Features, FusionHead, blend
 from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Mask, Pairs
+from veristream.training.gate import fit_gate
 from veristream.training.progress import progress
 
 FEWEST = 5  # rows of each class for a view
@@ -28,9 +30,9 @@ DENSE_PATH, SPARSE_PATH = (
     (2, 8, 32),
 )  # inverse penalties, tried until validation stops gaining
 SCALAR = 0.3  # a single number's weight beside a whole embedding
-OWN_PULL, BORROWED_PULL = 15.0, 150.0  # how firmly a mix is held to its prior, in rows
+OWN_PULL, BORROWED_PULL = 8.0, 80.0  # how firmly a mix is held to its prior, in rows
 ORDINARY = -5.0  # the log-odds of a kind that has no fakes
-GATE_ROWS = 1500  # of each kind
+ORDINARY_WEIGHT = 3  # of such a kind's rows, which stand for most of real traffic
 
 
 @dataclass
@@ -63,19 +65,17 @@ class Stacker:
         self._seed = seed
         self._start = start
         self._features = Features(pairs, dict(start.rarity) if start else {})
+        self._inherited = start.shares(self._features) if start else np.zeros(0)
 
     def fit(self) -> tuple[Weights, Floats]:
         """Return the head's weights, and each pair's out-of-fold logit."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            columns = [
-                one for name in progress(VIEWS, "Fitting views", len(VIEWS)) for one in self._view(name)
-            ]
-            gate, shares = self._gate()
+            names = progress(VIEWS, "Fitting views", len(VIEWS))
+            columns = [column for name in names for column in self._view(name)]
+            gate, shares = fit_gate(self._features, self._fake, self._kind, self._fold, self._seed)
         logits = np.stack([column.logits for column in columns], 1)
-        mix = np.array(
-            [[self._mix(columns, logits, kind, has) for has in range(8)] for kind in self._kinds], "f"
-        )
+        mix = np.stack([self._mix(columns, logits, shares[has], has) for has in range(8)], 1).astype("f")
         weights = {"mix": mix} | prefixed("gate", gate)
         for name in dict.fromkeys(column.view for column in columns):
             own = [column for column in columns if column.view == name]
@@ -86,7 +86,7 @@ class Stacker:
             weights[f"bias.{name}"] = np.array([one.bias for one in own], np.float32)
             if sparse:
                 weights[f"rarity.{name}"] = self._features.rarity[name].astype(np.float16)
-        blended = blend(mix, shares, self._pairs.has)
+        blended = blend(mix, shares[self._pairs.has, np.arange(len(logits))], self._pairs.has)
         return weights, (blended[:, :-1] * logits).sum(1) + blended[:, -1]
 
     def _view(self, name: str) -> list[Column]:
@@ -145,89 +145,46 @@ class Stacker:
             weight, bias = weight * factor, bias - float(mean @ (weight * factor))
         return weight, bias, best[2]
 
-    def _mix(self, columns: list[Column], logits: Floats, kind: int, has: int) -> Floats:
-        """Fit one expert for posts that have just these inputs, on all of its rows with the others hidden.
+    def _mix(self, columns: list[Column], logits: Floats, shares: Floats, has: int) -> Floats:
+        """Fit the experts together, for posts that have just these inputs: rows with more have them hidden.
 
-        So which inputs a post happens to have is no evidence. Weights are never negative.
+        Each kind keeps its own base rate there, so which inputs a post happens to have is no evidence.
         """
-        mine = self._kind == kind
-        if not self._fake[mine].any():
-            return np.array([*np.zeros(len(columns)), ORDINARY], np.float32)
         needs = np.array([VIEWS[column.view].needs for column in columns])
-        own = np.array([column.kind == kind for column in columns])
         usable = needs & has == needs
-        known = int(np.bitwise_or.reduce(needs[own], initial=0))
-        prior = own * usable / max(np.sqrt((own & usable).sum()), 1) * 0.8
-        for part in (
-            TEXT,
-            IMAGE,
-            BODY,
-        ):  # an input that this kind never had still counts, as other kinds read it
-            if not known & part and (borrowed := usable & (needs == part)).any():
-                prior += borrowed * 0.3 / borrowed.sum()
-        if self._start:
-            inherited = (
-                self._start.shares(self._features)[mine].mean(0) @ self._start.weights["mix"][:, has, :-1]
-            )
-            prior *= 0.5
-            prior[[column.kind is None for column in columns]] += 0.7 * inherited
-        rows = mine & self._pairs.having(has & known)
-        x, fake, share = logits[rows] * usable, self._fake[rows], self._share[rows]
-        # Balanced to the whole kind's base rate, which the rows with these inputs need not share.
-        rate = np.average(self._fake[mine], weights=self._share[mine])
-        share = (
-            share
-            * share.sum()
-            * np.where(fake, rate, 1 - rate)
-            / np.bincount(fake, share, 2)[fake.astype(int)]
-        )
-        centre = np.append(prior, np.log(rate / (1 - rate)))
-        pull = np.append(np.where(own, OWN_PULL, BORROWED_PULL), 1.0)
+        weight = np.zeros(len(logits))
+        centres, pulls = [], []
+        for kind in self._kinds:
+            mine = self._kind == kind
+            own = np.array([column.kind == kind for column in columns])
+            known = int(np.bitwise_or.reduce(self._pairs.has[mine]))
+            rate = np.average(self._fake[mine], weights=self._share[mine])
+            if has & known:
+                rows = mine & self._pairs.having(has & known)
+                fake, share = self._fake[rows], self._share[rows]
+                balance = np.where(fake, rate, 1 - rate) / np.bincount(fake, share, 2)[fake.astype(int)]
+                weight[rows] = share * share.sum() * balance * (1 if rate else ORDINARY_WEIGHT)
+            prior = 0.8 * (own & usable) / max(np.sqrt((own & usable).sum()), 1)
+            for part in (TEXT, IMAGE, BODY):  # an input that this kind never had counts as others read it
+                if not known & part and (borrowed := usable & (needs == part)).any():
+                    prior += 0.3 * borrowed / borrowed.sum()
+            if self._start:
+                inherited = self._inherited[mine].mean(0) @ self._start.weights["mix"][:, has, :-1]
+                prior *= 0.5
+                prior[[column.kind is None for column in columns]] += 0.7 * inherited
+            centres.append(np.append(prior, np.log(rate / (1 - rate)) if rate else ORDINARY))
+            pulls.append(np.append(np.where(own, OWN_PULL, BORROWED_PULL), 1.0))
+        rows, centre, pull = weight > 0, np.array(centres), np.array(pulls)
+        x = np.column_stack([logits * usable, np.ones(len(logits))])[rows]
+        fake, weight, shares = self._fake[rows], weight[rows], shares[rows]
 
-        def loss(w: Floats) -> tuple[float, Floats]:
-            z = x @ w[:-1] + w[-1]
-            error = share * (expit(z) - fake)
-            value = share @ (np.logaddexp(0, z) - fake * z) + pull @ (w - centre) ** 2
-            return value, np.append(error @ x, error.sum()) + 2 * pull * (w - centre)
+        def loss(flat: Floats) -> tuple[float, Floats]:
+            mix = flat.reshape(centre.shape)
+            z = (x @ mix.T * shares).sum(1)
+            value = weight @ (np.logaddexp(0, z) - fake * z) + (pull * (mix - centre) ** 2).sum()
+            slope = (shares.T * (weight * (expit(z) - fake))) @ x + 2 * pull * (mix - centre)
+            return value, slope.ravel()
 
-        bounds = [*((0, None if one else 0) for one in usable), (None, None)]
-        fitted: Floats = minimize(loss, centre, jac=True, bounds=bounds).x
-        return fitted
-
-    def _gate(self) -> tuple[Weights, Floats]:
-        """Learn the kind from content. Inputs are hidden, and pictures lent, so that their presence says little."""
-        x, kinds = self._features.for_gate, len(self._kinds)
-        if kinds == 1:
-            gate = {"weight": np.zeros((1, x.shape[1]), np.float32), "bias": np.zeros(1, np.float32)}
-            return gate, np.ones((len(x), 1), np.float32)
-        random = np.random.default_rng(self._seed)
-        chances = ((self._kind == kind) * self._share for kind in self._kinds)
-        rows = np.concatenate(
-            [random.choice(len(x), GATE_ROWS, p=chance / chance.sum()) for chance in chances]
-        )
-        blocks = x[rows].reshape(len(rows), 3, -1)  # text, image, lead
-        pictured = self._pairs.having(IMAGE)
-        draw = random.random((2, len(rows)))
-        if pictured.any():
-            lent = ~pictured[rows] & (draw[0] < 0.5)
-            blocks[lent, 1] = self._features.image[random.choice(np.flatnonzero(pictured), lent.sum())]
-        blocks[pictured[rows] & (draw[0] < 0.3), 1] = 0
-        blocks[pictured[rows] & (draw[0] > 0.9), 0] = 0
-        blocks[draw[1] < 0.3, 2] = 0
-        drawn = blocks.reshape(len(rows), -1)
-        mean = drawn.mean(0)
-
-        def fit(kept: Mask) -> Weights:
-            model = LogisticRegression(C=8, tol=1e-3).fit(drawn[kept] - mean, self._kind[rows][kept])
-            weight, bias = np.zeros((kinds, x.shape[1]), np.float32), np.full(kinds, -30, np.float32)
-            bias[model.classes_[0]] = 0  # with two classes, the model holds only the second one's weights
-            learned = model.classes_[-len(model.coef_) :]
-            weight[learned], bias[learned] = model.coef_, model.intercept_ - model.coef_ @ mean
-            return {"weight": weight, "bias": bias}
-
-        shares = np.full((len(x), kinds), 1 / kinds, np.float32)
-        for fold in progress(np.unique(self._fold), "Fitting the gate", len(set(self._fold))):
-            if len(set(self._kind[rows][kept := self._fold[rows] != fold])) > 1:
-                gate = fit(kept)
-                shares[self._fold == fold] = softmax(x[self._fold == fold] @ gate["weight"].T + gate["bias"])
-        return fit(np.ones(len(rows), bool)), shares
+        bounds = [*((0, None if one else 0) for one in usable), (None, None)] * len(centre)
+        fitted: Floats = minimize(loss, centre.ravel(), jac=True, bounds=bounds, tol=1e-7).x
+        return fitted.reshape(centre.shape)

@@ -138,7 +138,7 @@ class Efnd(nn.Module):
     def forward(
         self, articles: Sequence[Article], visual: Tensor, owner: Tensor, author: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return each article's logit and similarity. `visual` has a row for each picture, or one of zeros."""
+        """Return each article's logit and similarity. `visual` has a row a picture, or one of zeros."""
         with torch.autocast(visual.device.type, enabled=False):
             textual, similarity = visual.new_zeros(len(articles), WIDTH), visual.new_zeros(len(articles), 1)
             if "text" in self.parts:

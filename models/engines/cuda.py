@@ -1,7 +1,7 @@
 """The GPU engine: half precision, captured graphs, and transfers that overlap the work.
 
-A graph serves only after it has matched plain torch on real inputs. If it differs or fails, that shape runs in
-plain torch from then on. Out of memory halves the batch.
+A graph serves only after it has matched plain torch on real inputs. If it differs or fails, that shape runs
+in plain torch from then on. Out of memory halves the batch.
 """
 
 import logging

@@ -1,4 +1,4 @@
-"""Turns an encoder into two int8 ONNX graphs. Runs in a process of its own, so that a worker never loads torch.
+"""Turns an encoder into two int8 ONNX graphs. It has its own process, so that a worker never loads torch.
 
 No scale depends on a batch: each is either fixed, from ranges that training measured, or one token's own.
 Weights take 7 bits, since processors without VNNI overflow on 8; all processors then run the same graph.
@@ -54,7 +54,7 @@ def measure_ranges(encoder: DualEncoder, batches: Sequence[Batch]) -> Weights:
 
 
 class Int8Linear(nn.Module):
-    """With `step`, inputs are rounded to that fixed step. Without it, each token is scaled by its own peak."""
+    """With `step`, inputs are rounded to that fixed step. Without it, a token is scaled by its own peak."""
 
     weight: Tensor
     scale: Tensor

@@ -56,7 +56,7 @@ def _in_order(windows: list[str]) -> np.ndarray:
 
 
 def _kinds(sources: Sequence[str], fake: Mask, pairs: Pairs) -> tuple[list[str], Indices]:
-    """Files whose texts are alike are one kind. So are all, if any lacks a class: fake.csv and real.csv, say."""
+    """Files whose texts are alike are one kind. So are all, if one lacks a class, as fake.csv would."""
     files, source = np.unique(sources, return_inverse=True)
     counts = Counter(zip(source, fake, strict=True))
     cluster = np.zeros(len(files), int)

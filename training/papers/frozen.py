@@ -64,7 +64,7 @@ def probe(x: Floats, fake: Mask, held: Mask, test: Floats) -> Floats:
 
 
 class Hybrid(nn.Module):
-    """Algorithm 2: the dual encoder's features to 768, ResNet's and DistilBERT's to 384 each, then one layer."""
+    """Algorithm 2: the dual encoder to 768 numbers, ResNet and DistilBERT to 384 each, then one layer."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()

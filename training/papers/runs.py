@@ -34,7 +34,7 @@ ABLATIONS = {
     "credibility-image": ("credibility", "image"),
 }
 CROSS_FOLDS = 3
-LARGE_SET = 1500  # rows from which a network gets half of its epochs
+LARGE_SET = 1300  # rows from which a network gets half of its epochs
 
 
 class Result(BaseModel):
@@ -85,9 +85,9 @@ class Runs:
             for inputs in PROBES:
                 yield f"probe-{inputs}/{name}", partial(self._probed, DEFAULT_BACKBONE, inputs, name, name)
         if (name := "fakeddit") in self.sets:
-            for rank in RANKS[:-1]:
-                run = f"clip-lora-r{rank}/{name}"
-                yield run, partial(self._trained, run, name, Recipe("clip-lora", rank=rank))
+            for rank in RANKS:  # each on half of the rows, for one epoch
+                run = f"short-lora-r{rank}/{name}"
+                yield run, partial(self._trained, run, name, Recipe("clip-lora", rank=rank, epochs=1), 2)
             yield f"hybrid/{name}", partial(self._hybrid, name)
             for inputs in PROBES:
                 if self._align:
@@ -119,9 +119,9 @@ class Runs:
             recipe = replace(recipe, epochs={"clip-lora": 1, "efnd": 4}.get(recipe.arch))
         return str(train_on(examples, [], encoder, self._out / run, recipe, Budgets()).folder)
 
-    def _trained(self, run: str, name: str, recipe: Recipe) -> Result:
+    def _trained(self, run: str, name: str, recipe: Recipe, every: int = 1) -> Result:
         began = sum(os.times()[:4])
-        model = self._train(run, partial(self._rows, name, "train"), recipe)
+        model = self._train(run, lambda size: self._rows(name, "train", size)[::every], recipe)
         spent = sum(os.times()[:4]) - began
         return self._tested(model, name, recipe.engine).model_copy(update={"cpu_seconds": spent})
 

@@ -30,7 +30,8 @@ CLAIMED = {
 CLIP_LORA = (
     *(f"{kind}-{one}/fakeddit" for kind in ("probe", "align") for one in PROBES),
     "hybrid/fakeddit",
-    *(f"clip-lora-r{rank}/fakeddit" for rank in RANKS),
+    "clip-lora-r16/fakeddit",
+    *(f"short-lora-r{rank}/fakeddit" for rank in RANKS),
     *(f"transfer-{one}/snopes" for one in PROBES),
 )
 EFND = (

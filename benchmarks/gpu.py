@@ -1,0 +1,166 @@
+"""Checks the GPU engine's parity for all three architectures, and its speed beside transformers.
+
+    python benchmarks/gpu.py [--posts 20000] [--workers 8] [--loaders 16]
+
+It needs no network, Kafka or data: the networks are the real ones with random weights, and the posts are made
+up. It exits with 1 if the engine's outputs differ from full-precision torch on the CPU.
+"""
+
+import argparse
+import io
+import multiprocessing
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import SiglipConfig, SiglipModel
+
+from veristream.events import Post
+from veristream.models.batches import TextLayout, image_batch
+from veristream.models.bundle import Bundle
+from veristream.models.classifier import Classifier, Decoder
+from veristream.models.efnd.network import Efnd
+from veristream.models.encoder import DualEncoder
+from veristream.models.engines.choice import torch_engine
+from veristream.models.samples import Sample
+
+WORDS = [f"w{number}" for number in range(5000)]
+TOLERANCE = 0.05  # of an embedding's length
+
+
+def random_default(folder):
+    """The default bundle on a base model of the same shape."""
+    SiglipModel(SiglipConfig()).save_pretrained(folder / "base")
+    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, WORDS[0]))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "base" / "tokenizer.json"))
+    default = Bundle.open("default")
+    spec = default.manifest.encoder.model_copy(update={"base": str(folder / "base"), "revision": None})
+    manifest = default.manifest.model_copy(update={"encoder": spec})
+    return Bundle.write(folder / "model", manifest, {part: default.weights(part) for part in default.parts})
+
+
+def made_up(count, seed):
+    """Distinct 800-pixel JPEGs of about 70 kB, each with a distinct text of about 20 tokens."""
+    random, pictures = np.random.default_rng(seed), []
+    for _ in range(16):
+        out = io.BytesIO()
+        Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8)).resize((800, 600)).save(out, "JPEG")
+        pictures.append(out.getvalue())
+    texts = (
+        " ".join(WORDS[i] for i in random.integers(len(WORDS), size=random.integers(10, 30)))
+        for _ in range(count)
+    )
+    return [(pictures[n % 16] + f"{seed} {n}".encode(), text) for n, text in enumerate(texts)]
+
+
+def parity(bundle, engine):
+    compact, adapter = bundle.manifest.encoder, bundle.weights("encoder")
+    full = compact.model_copy(update={"compact": False, "lora": None, "image_size": 224})
+    tokens, posts, agreed = [tuple(range(1, n)) for n in (5, 6, 7, 20, 60)], made_up(5, 0), True
+    for name, spec, size in (
+        ("fusion", compact, compact.image_size),
+        ("clip-lora", full, 224),
+        ("efnd", None, 256),
+    ):
+        batches = [image_batch([Decoder(size)(data) for data, _ in posts])]
+        if spec:
+            layout = TextLayout(spec, adapter)
+            batches += [layout.batch([tokens[i] for i in group]) for group in layout.groups(tokens)]
+        towers = DualEncoder.merged(spec, adapter) if spec else Efnd(10).eval()
+        expected = np.concatenate([x.ravel() for x in torch_engine(towers, "reference").run(batches)])
+        fast = torch_engine(towers, engine)
+        fast.run([batch._replace(inputs=tuple(x[::-1].copy() for x in batch.inputs)) for batch in batches])
+        error = np.linalg.norm(np.concatenate([x.ravel() for x in fast.run(batches)]) - expected)
+        error /= np.linalg.norm(expected)
+        print(f"{name}: {fast.name} differs from full precision by {error:.4f} of the embeddings' length")
+        agreed &= bool(error <= TOLERANCE)
+    return agreed
+
+
+def serve(model, engine, count, seed, barrier):
+    """One worker's share, from JPEG bytes to verdicts. The next batch is decoded while this one is scored."""
+    torch.set_num_threads(1)
+    classifier = Classifier.load(model, engine=engine)
+
+    def score(posts):
+        with ThreadPoolExecutor(2) as pool:
+            pictures = pool.map(classifier.picture, [data for data, _ in posts])
+            for at in range(0, len(posts), classifier.batch_size):
+                texts = [text for _, text in posts[at : at + classifier.batch_size]]
+                classifier.classify([Sample(Post(id="p", text=text), [next(pictures)]) for text in texts])
+
+    score(made_up(count // 2, 1000 + seed))  # captures the graphs
+    posts = made_up(count, seed)
+    barrier.wait()
+    score(posts)
+    barrier.wait()
+
+
+def ours(bundle, engine, count, workers):
+    context = multiprocessing.get_context("spawn")
+    barrier = context.Barrier(workers + 1, timeout=600)
+    for seed in range(workers):
+        context.Process(
+            target=serve, args=(str(bundle.folder), engine, count // workers, seed, barrier)
+        ).start()
+    barrier.wait()
+    began = time.perf_counter()
+    barrier.wait()
+    return count // workers * workers / (time.perf_counter() - began)
+
+
+def stock_inputs(posts):
+    pixels = [
+        Image.open(io.BytesIO(data)).convert("RGB").resize((224, 224), Image.BILINEAR) for data, _ in posts
+    ]
+    ids = [[int(word[1:]) for word in text.split()] for _, text in posts]
+    return torch.tensor(np.stack(pixels)), torch.tensor([row + [0] * (64 - len(row)) for row in ids])
+
+
+def peer(base, device, count, loaders):
+    model = SiglipModel.from_pretrained(base, dtype=torch.bfloat16).to(device)
+    loader = torch.utils.data.DataLoader(
+        made_up(count, 0),
+        min(128, count),
+        num_workers=loaders,
+        collate_fn=stock_inputs,
+        pin_memory=device == "cuda",
+        persistent_workers=True,
+    )
+    for _ in range(2):  # the first pass warms up
+        began = time.perf_counter()
+        with torch.inference_mode():
+            for pixels, ids in loader:
+                scaled = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2).bfloat16() / 127.5 - 1
+                model(input_ids=ids.to(device), pixel_values=scaled).logits_per_image.cpu()
+    return count / (time.perf_counter() - began)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--posts", type=int, default=20_000)
+    parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--loaders", type=int, default=16)
+    parser.add_argument("--cpu", action="store_true", help="try this script without a GPU")
+    arguments = parser.parse_args()
+    if not (arguments.cpu or torch.cuda.is_available()):
+        sys.exit("torch finds no GPU")
+    engine, device = ("plain", "cpu") if arguments.cpu else ("cuda", "cuda")
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = random_default(Path(folder))
+        agreed = parity(bundle, engine)
+        theirs = peer(Path(folder) / "base", device, arguments.posts, arguments.loaders)
+        rate = ours(bundle, engine, arguments.posts, arguments.workers)
+    print(f"transformers: {theirs:.0f} posts/s; veristream: {rate:.0f} posts/s, {rate / theirs:.2f}x")
+    sys.exit(0 if agreed else 1)
+
+
+if __name__ == "__main__":
+    main()

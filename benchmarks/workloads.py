@@ -1,0 +1,65 @@
+"""The posts that the benchmark sends, made from labelled sets in our own file format."""
+
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle, islice
+
+import numpy as np
+from PIL import Image
+
+from veristream.training.loaders import Reader
+
+reader = Reader()
+
+
+def rows(data, name, *sides):
+    return list(reader.rows([data / name / f"{side}.jsonl" for side in sides], "required"))
+
+
+class Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class Workloads:
+    """Photos too large for a message are served from `folder` on loopback."""
+
+    def __init__(self, data, folder):
+        self.data, self.folder = data, folder
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.address = f"http://127.0.0.1:{server.server_port}"
+        self.snopes = rows(data, "snopes", "train", "test")
+
+    def distinct(self):
+        return [reader.inlined(row) for row in self.snopes]
+
+    def reposts(self):
+        return [reader.inlined(row) for row in rows(self.data, "mediaeval", "train")]
+
+    def text(self):
+        return [{"id": post.id, "text": post.text} for post in self.articles(1400)]
+
+    def articles(self, count=500):
+        return [row.post for row in rows(self.data, "gossipcop", "test")[:count]]
+
+    def photos(self):
+        """Pictures enlarged to 4000 x 3000, with a sensor's noise, so that each is a phone's 3 MB or so."""
+        noise = np.random.default_rng(0).integers(0, 12, (3000, 4000, 1), np.uint8)
+        posts = []
+        for row in self.snopes[:64]:
+            large = np.asarray(Image.open(row.post.images[0].path).convert("RGB").resize((4000, 3000)))
+            Image.fromarray(np.minimum(large, 243) + noise).save(
+                self.folder / f"{row.post.id}.jpg", quality=90
+            )
+            image = {"url": f"{self.address}/{row.post.id}.jpg"}
+            posts.append({"id": row.post.id, "text": row.post.text, "images": [image]})
+        return posts
+
+    def backlog(self):
+        """105,000 distinct texts. Of the first 20,000, one in ten has a picture."""
+        pictured = cycle(self.distinct())
+        for number, post in enumerate(islice(cycle(self.articles(1400)), 105_000)):
+            images = next(pictured).model_dump()["images"] if number % 10 == 0 and number < 20_000 else []
+            yield {"id": str(number), "text": f"{post.text} {number}", "images": images}

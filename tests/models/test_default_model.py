@@ -1,0 +1,109 @@
+"""The shipped model on its real base, which the first run downloads."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from veristream.events import Post
+from veristream.examples import POSTS
+from veristream.models.bundle import Bundle
+from veristream.models.classifier import Classifier
+from veristream.models.samples import Sample
+from veristream.training.loaders import Reader
+
+pytestmark = pytest.mark.timeout(900)
+
+CLAIM = "BREAKING: Obama secretly signs executive order to ban the national anthem, insiders reveal"
+FILLER = "The weather was mild and nothing much happened. "
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Classifier.load(engine="int8")
+
+
+def examples(model):
+    reader = Reader()
+    return [sample for _, sample in reader.samples(reader.rows(POSTS), model.picture)]
+
+
+def verdict(model, text="", pictures=(), body=""):
+    return model.classify([Sample(Post(id="p", text=text, body=body), list(pictures))])[0]
+
+
+def test_the_bundle_is_small_and_holds_no_code():
+    files = list(Bundle.open("default").folder.iterdir())
+    assert sum(file.stat().st_size for file in files) <= 25e6
+    assert {file.suffix for file in files} == {".json", ".safetensors"}
+
+
+def test_neither_batch_mates_nor_the_cache_change_a_score(model):
+    samples = [*examples(model), Sample(Post(id="long", text="word " * 300))]
+    together = [one.score for one in model.classify(samples)]
+    assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
+    model.scorer.embeddings.cache.clear()
+    assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
+
+
+def test_int8_agrees_with_the_reference(model):
+    samples = examples(model)
+    fast, exact = (
+        [v.score for v in one.classify(samples)] for one in (model, Classifier.load(engine="reference"))
+    )
+    assert np.abs(np.subtract(fast, exact)).mean() < 0.03
+
+
+def test_case_and_invisible_characters_do_not_change_a_score(model):
+    disguises = CLAIM.upper(), "\u200b".join(CLAIM), "\u200b" * 5000 + CLAIM, " " * 5000 + CLAIM
+    assert {verdict(model, text).score for text in disguises} == {verdict(model, CLAIM).score}
+
+
+def test_filler_does_not_hide_a_claim(model):
+    assert verdict(model, FILLER).decision == "allow"
+    assert verdict(model, CLAIM).decision != "allow"
+    varied = "".join(f"We planted {number} tulips in the garden. " for number in range(100))
+    assert verdict(model, FILLER * 500 + CLAIM).decision != "allow"
+    assert verdict(model, varied + CLAIM).score > 3 * verdict(model, varied).score
+
+
+def test_every_picture_counts(model):
+    pictures = [picture for sample in examples(model) for picture in sample.pictures][:4]
+    alone = [verdict(model, "A view of the harbour", [picture]).score for picture in pictures]
+    assert len(set(alone)) > 1
+    assert verdict(model, "A view of the harbour", pictures).score == pytest.approx(max(alone), abs=1e-5)
+    assert 0 < verdict(model, "", pictures[:1]).score < 1
+
+
+@pytest.mark.parametrize("text", [" ".join(map(str, range(1, 101))), "https://example.org/a", "!" * 150_000])
+def test_odd_texts_are_scored_whole(model, text):
+    found = verdict(model, text)
+    assert 0 < found.score < 1
+    assert found.degraded == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Having a ham sandwich and an apple for lunch",
+        "Brilliant match today, we won in extra time",
+        "My dog fell asleep in the garden again",
+        "Esta tarde voy a tomar un café con mi hermana",
+        "今日は公園でお弁当を食べました",
+    ],
+)
+def test_ordinary_chatter_is_allowed(model, text):
+    assert verdict(model, text).decision == "allow"
+
+
+def test_noise_is_unfamiliar(model):
+    assert "unfamiliar" in verdict(model, "ᚠᛇᚻ ᛒᛦᚦ ᚠᚱᚩᚠᚢᚱ ᚠᛁᚱᚪ ᚷᛖᚻᚹᛦᛚᚳᚢᛗ").reasons
+
+
+def test_the_cpu_engine_serves_without_torch(model):
+    program = (
+        "import sys; from veristream.models.classifier import Classifier; Classifier.load(engine='int8');"
+        "print([name for name in ('torch', 'transformers', 'sklearn') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"

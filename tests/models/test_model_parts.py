@@ -1,0 +1,169 @@
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from veristream.events import Author, Post
+from veristream.models import words
+from veristream.models.batches import Batch
+from veristream.models.bundle import NETWORK_START
+from veristream.models.credibility import credibility
+from veristream.models.efnd.network import margin_loss, squash
+from veristream.models.efnd.preparation import prepare
+from veristream.models.engines.cuda import CudaEngine
+from veristream.models.policy import Policy
+from veristream.models.samples import Sample, Score
+from veristream.models.tensors import Hardware
+from veristream.models.text import clean
+from veristream.training.calibration import Budgets, from_labels
+from veristream.training.examples import Example, folds
+
+quick = settings(derandomize=True, max_examples=60, deadline=None)
+counts = st.none() | st.integers(0, 10**12)
+times = st.none() | st.datetimes(timezones=st.just(UTC))
+
+
+@quick
+@given(
+    st.builds(Author, created_at=times, followers=counts, friends=counts, posts=counts, reposts=counts), times
+)
+def test_credibility_and_its_terms_lie_between_0_and_1(author, at):
+    features = credibility([author], at, NETWORK_START)
+    assert ((features >= 0) & (features <= 1)).all()
+
+
+def test_credibility_follows_the_papers_weights_and_averages_sharers():
+    start, at = datetime(2000, 1, 1, tzinfo=UTC), datetime(2020, 1, 1, tzinfo=UTC)
+    joined = datetime(2010, 1, 1, tzinfo=UTC)
+    author = Author(verified=True, created_at=joined, followers=300, friends=100, posts=10_000, reposts=8_000)
+    assert credibility([author], at, start) == pytest.approx([1, 1, 0.5, 0.75, 0.5, 0.775], abs=1e-3)
+    unverified = author.model_copy(update={"verified": False})
+    assert credibility([author, unverified], at, start)[-1] == pytest.approx(0.525, abs=1e-3)
+
+
+@quick
+@given(
+    st.text("abc XYZ.!é猫", max_size=30), st.sampled_from("\u200b\u200d\u00ad\ufeff\u202e\U000e0041\u3164\0")
+)
+def test_invisible_characters_and_letter_case_change_nothing(text, invisible):
+    assert clean(invisible.join(text.upper())) == clean(text)
+
+
+@quick
+@given(st.lists(st.text(st.characters(codec="utf-8"), max_size=40), min_size=1, max_size=4))
+def test_a_texts_counts_do_not_depend_on_its_batch(texts):
+    for count in words.words, words.letters:
+        assert (count(texts)[[-1]] != count(texts[-1:])).nnz == 0
+
+
+@quick
+@given(st.integers(0, 1000), st.integers(20, 400), st.floats(0, 0.2), st.none() | st.floats(0.01, 0.9))
+def test_thresholds_keep_their_budgets_even_with_ties(seed, rows, budget, prevalence):
+    fake = np.arange(rows) % 3 == 0
+    logits = (np.random.default_rng(seed).normal(size=rows) + 2 * fake).round(1)
+    policy = from_labels(logits, fake, Budgets(budget, 2 * budget, prevalence))
+    real = np.array([policy.probability(logit) for logit in logits[~fake]])
+    assert np.mean(real >= policy.flag) <= budget
+    assert np.mean(real >= policy.review) <= 2 * budget + 1e-9
+    assert policy.flag >= policy.review
+
+
+def test_calibration_recovers_true_probabilities():
+    random = np.random.default_rng(0)
+    true = random.normal(0, 2, 20_000)
+    policy = from_labels(3 * true + 1, random.random(len(true)) < 1 / (1 + np.exp(-true)), Budgets())
+    assert (policy.scale, policy.shift) == pytest.approx((1 / 3, -1 / 3), abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("score", "degraded", "may_flag", "expected"),
+    [
+        (Score(9), [], True, ("flag", ["high_score"])),
+        (Score(9, unfamiliar=True), [], True, ("review", ["high_score", "unfamiliar"])),
+        (Score(9), [], False, ("review", ["high_score", "flagging_off"])),
+        (Score(math.nan), [], True, ("review", ["no_score"])),
+        (Score(-9), ["images_over_limit"], True, ("review", ["partly_unread"])),
+        (Score(-9), ["image_undecodable"], True, ("allow", [])),
+    ],
+)
+def test_decisions(score, degraded, may_flag, expected):
+    assert Policy().decide(score, degraded, may_flag=may_flag) == expected
+
+
+@quick
+@given(
+    st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=60),
+    st.sampled_from(["group", "time", "auto"]),
+)
+def test_a_group_stays_in_one_fold(rows, split):
+    rows = [*rows, *((20 + n, n % 2 == 0) for n in range(12))]
+    examples = [
+        Example(
+            Sample(Post(id="p", text=str(n)), at=datetime.fromtimestamp(n * 7 % 31, UTC)),
+            fake,
+            str(group),
+            "a",
+        )
+        for n, (group, fake) in enumerate(rows)
+    ]
+    placed = {
+        (example.group, fold) for example, fold in zip(examples, folds(examples, split, 0), strict=True)
+    }
+    assert len(placed) == len({example.group for example in examples})
+
+
+def test_a_split_by_time_holds_out_the_latest_rows():
+    at = [datetime(2020, 1, day, tzinfo=UTC) for day in range(20, 0, -1)]
+    examples = [Example(Sample(Post(id="p", text=str(one)), at=one), one.day % 2, None, "a") for one in at]
+    assert folds(examples, "time", 0).tolist() == [fold for fold in (4, 3, 2, 1, 0) for _ in range(4)]
+
+
+def test_efnd_preparation_and_capsule_equations():
+    assert prepare("The <b>mice</b> were RUNNING! See https://t.co/x 42 houses") == [
+        ["mouse", "run"],
+        ["house"],
+    ]
+    assert squash(torch.tensor([3.0, 0.0])).tolist() == pytest.approx([0.9, 0])
+    capsules = torch.tensor([[0.1, 0.0, 0.9, 0.0]])
+    assert margin_loss(capsules, torch.tensor([1.0])) == pytest.approx(0, abs=1e-6)
+    assert margin_loss(capsules, torch.tensor([0.0])) == pytest.approx(1.5 * 0.8**2)
+
+
+class Tower(torch.nn.Module):
+    def __init__(self, room=1000):
+        super().__init__()
+        self.room, self.sizes = room, set()
+
+    def forward(self, x):
+        if len(x) > self.room:
+            raise torch.OutOfMemoryError
+        self.sizes.add(len(x))
+        return 2 * x + 1
+
+
+def faithful(forward, _):
+    return forward
+
+
+def stale(forward, example):
+    return lambda *_: forward(*map(torch.ones_like, example))
+
+
+def failing(*_):
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize("capture", [faithful, stale, failing])
+@pytest.mark.parametrize("room", [1000, 20])
+def test_the_gpu_engine_pads_shrinks_and_distrusts_graphs(capture, room):
+    """All but CUDA's own calls, with stand-ins for a captured graph and for a card's memory."""
+    tower = Tower(room)
+    engine = CudaEngine(torch.nn.ModuleDict({"text": tower}), Hardware.choose("reference"), lambda: capture)
+    inputs = [np.random.default_rng(size).normal(size=(size, 3)).astype("f") for size in (3, 150, 1, 3)]
+    for x, y in zip(inputs, engine.run([Batch("text", (x,)) for x in inputs]), strict=True):
+        assert y == pytest.approx(2 * x + 1)
+    assert tower.sizes <= {1, 4, 16, 64, 128}
