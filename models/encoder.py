@@ -1,7 +1,7 @@
 """A CLIP, SigLIP or ALIGN checkpoint as two towers, with LoRA through peft."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import torch
@@ -141,7 +141,7 @@ class DualEncoder(nn.Module):
             from peft import LoraConfig, inject_adapter_in_model
 
             config = LoraConfig(
-                r=spec.lora.rank, lora_alpha=spec.lora.alpha, target_modules=spec.lora.targets
+                r=spec.lora.rank, lora_alpha=cast(int, spec.lora.alpha), target_modules=spec.lora.targets
             )
             inject_adapter_in_model(config, self)
         if isinstance(self.text, CompactTextTower):

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from scipy.special import expit
 
 from veristream import limits
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.credibility import credibility
 from veristream.models.samples import Sample
-from veristream.models.text import LEAD_CHARS, Windows, clean
+from veristream.models.text import LEAD_CHARS, Windows, clean, squeeze
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Suspicion = Callable[[list[str]], Floats]
 
 TEXT, IMAGE, BODY = 1, 2, 4  # what a pair has, as bits
+DOUBTFUL = -0.7  # the log-odds from which a window is not harmless
 ALL_WINDOWS = 256  # the most that are encoded for a head that reads nothing but embeddings
 PICKED_WINDOWS = 32  # the most that are encoded for a head whose word counts read them all first
 
@@ -41,12 +43,18 @@ class Reading:
         post, most = sample.post, 2 * limits.TEXT_CHARS  # cleaning can lengthen a text
         text, article = clean(post.text), clean(post.body)
         cut = max(len(text), len(article)) > most
-        parts = windows.split((text or article)[:most]) or ([] if sample.pictures else [""])
+        text, article = squeeze(text[:most]), squeeze(article[:most])
+        parts = windows.split(text or article) or ([] if sample.pictures else [""])
         if suspicion and len(parts) > PICKED_WINDOWS:
             ranked = np.argsort(-suspicion(parts[1:]), kind="stable") + 1
             parts = [parts[index] for index in (0, *ranked[: PICKED_WINDOWS - 1])]
         degraded = ["text" + limits.OVER_LIMIT] if cut or len(parts) > ALL_WINDOWS else []
-        return cls(sample, parts[:ALL_WINDOWS], article[:most] if body else "", degraded)
+        return cls(sample, parts[:ALL_WINDOWS], article if body else "", degraded)
+
+    @property
+    def keys(self) -> Sequence[str | None]:
+        """The distinct pictures, or None for a post without any."""
+        return list({picture.key: None for picture in self.sample.pictures}) or (None,)
 
     @property
     def lead(self) -> str:
@@ -74,7 +82,7 @@ class Pairs:
         rows = [
             (owner, window, key)
             for owner, reading in enumerate(readings)
-            for key in dict.fromkeys(picture.key for picture in reading.sample.pictures) or [None]
+            for key in reading.keys
             for window in reading.windows or [None]
         ]
         self.owner: Indices = np.array([owner for owner, _, _ in rows])
@@ -105,14 +113,15 @@ class Pairs:
     def pool(self, logits: Floats) -> tuple[NDArray[np.float64], Indices]:
         """Return each reading's logit, and the pair that weighed most.
 
-        The worst picture counts. Windows are averaged as odds, so that one strong claim shows through any
-        filler while length alone raises nothing.
+        The worst picture counts, and the worst window. But among many doubtful windows one scores high by
+        chance, so its odds are divided by their number. Harmless filler adds none, and so hides nothing.
         """
         pooled, deciding = logits[self.starts[:-1]].astype(np.float64), self.starts[:-1].copy()
-        for index in np.flatnonzero(np.diff(self.starts) > 1):
+        for index in np.flatnonzero(np.diff(self.starts) > 1).tolist():
             own = logits[self.starts[index] : self.starts[index + 1]]
             grid = own.reshape(-1, max(len(self.readings[index].windows), 1))
-            pooled[index] = np.logaddexp.reduce(grid, 1).max() - np.log(grid.shape[1])
+            rivals = expit(4 * (np.sort(grid)[:, :-1] - DOUBTFUL)).sum(1)
+            pooled[index] = (grid.max(1) - np.log1p(rivals)).max()
             deciding[index] += own.argmax()
         return pooled, deciding
 

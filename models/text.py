@@ -15,6 +15,7 @@ LEAD_CHARS = 400  # more than one window holds
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\u2800]|[\p{Cc}--\s]", regex.V1)
 # Shortened links and handles are random strings: they cost tokens and say nothing.
 _NOISE = regex.compile(r"https?://[!-~]{1,200}|(?<!\w)@\w{1,30}")
+_REPEATED = regex.compile(r"(?<!\S)((?:\S{1,40}+\s){1,16}?)\1{2,}|(\D)\2{15,}")
 _SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
 
 
@@ -23,6 +24,11 @@ def clean(text: str) -> str:
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", html.unescape(text))).lower()
     lines = (" ".join(line.split()) for line in _NOISE.sub(" ", text).splitlines())
     return "\n".join(line for line in lines if line)
+
+
+def squeeze(cleaned: str) -> str:
+    """Keep one of a phrase said three times in a row, or of a long run of one character."""
+    return _REPEATED.sub(lambda match: match[1] or match[2], cleaned)
 
 
 def sentences(cleaned: str) -> list[str]:

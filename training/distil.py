@@ -103,7 +103,7 @@ class Distiller:
         def loss(batch: list[Lesson]) -> Tensor:
             inputs = layout.batch([lesson.tokens for lesson in batch]).inputs
             output = self._student.text(*self._hardware.tensors(inputs))
-            total = output.new_zeros(())
+            total: Tensor = output.new_zeros(())
             if copied := {i: one.target for i, one in enumerate(batch) if one.target is not None}:
                 total += 4 * targets.error(output[list(copied), :-1], list(copied.values())).sum()
             if judged := {i: float(one.fake) for i, one in enumerate(batch) if one.fake is not None}:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -128,7 +129,7 @@ def hold_out(examples: Sequence[Example], split: Split, seed: int) -> tuple[list
     """Return the rows to learn from, and the last fold for validation."""
     fold = folds(examples, split, seed)
     held = fold == fold.max()
-    return [examples[i] for i in np.flatnonzero(~held)], [examples[i] for i in np.flatnonzero(held)]
+    return list(compress(examples, ~held)), list(compress(examples, held))
 
 
 def _spans(times: list[datetime], group: Indices, count: int) -> Indices:

@@ -65,7 +65,9 @@ def test_filler_does_not_hide_a_claim(model):
     assert verdict(model, CLAIM).decision != "allow"
     varied = "".join(f"We planted {number} tulips in the garden. " for number in range(100))
     assert verdict(model, FILLER * 500 + CLAIM).decision != "allow"
-    assert verdict(model, varied + CLAIM).score > 3 * verdict(model, varied).score
+    assert verdict(model, varied).decision == "allow"
+    assert verdict(model, varied + CLAIM).decision != "allow"
+    assert verdict(model, "and so " * 500 + CLAIM).decision != "allow"
 
 
 def test_every_picture_counts(model):

@@ -30,8 +30,8 @@ def checkpoint(folder, family):
         blocks |= {
             "num_block_repeats": [1],
             "expand_ratios": [1],
-            "width_coefficient": 1,
-            "depth_coefficient": 1,
+            "width_coefficient": 1.0,
+            "depth_coefficient": 1.0,
         }
         vision = blocks | {"image_size": 32, "hidden_dim": 16, "initializer_range": 0.4}
         config = transformers.AlignConfig(text_config=text, vision_config=vision, projection_dim=16)

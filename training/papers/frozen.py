@@ -99,7 +99,8 @@ def hybrid(features: Sequence[Floats], fake: Mask, held: Mask) -> Floats:
         epochs=50,
         learning_rate=2e-5,
     ).run()
-    return network([x[len(fake) :] for x in tensors]).sigmoid().detach().numpy()
+    scores: Floats = network([x[len(fake) :] for x in tensors]).sigmoid().detach().numpy()
+    return scores
 
 
 def side_features(samples: Sequence[Sample]) -> list[Floats]:
@@ -114,7 +115,7 @@ def side_features(samples: Sequence[Sample]) -> list[Floats]:
         tokenizer = AutoTokenizer.from_pretrained(DISTILBERT)
 
     def see(some: list[Sample]) -> Any:
-        pixels = np.stack(
+        pixels: Any = np.stack(
             [one.pictures[0].pixels if one.pictures else np.zeros((224, 224, 3)) for one in some]
         )
         [scaled] = hardware.tensors([((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD).astype(np.float32)])

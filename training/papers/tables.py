@@ -73,7 +73,9 @@ def _overview(runs: Runs) -> str:
     rows = []
     for model in MODELS:
         results = [runs.result(f"{model}/{name}") for name in runs.sets]
-        cells = [one and _figures(one)[_metric(name)] for name, one in zip(runs.sets, results, strict=True)]
+        cells: list[Any] = [
+            one and _figures(one)[_metric(name)] for name, one in zip(runs.sets, results, strict=True)
+        ]
         rows.append([model, *cells, None if None in cells else np.mean(cells)])
     return _table(["Model", *runs.sets, "Mean"], rows)
 
