@@ -148,6 +148,11 @@ def fingerprint(spec: EncoderSpec, weights: Weights) -> str:
     return digest(spec.model_dump(), stamps, hashlib.sha256(serialise(weights)).hexdigest())
 
 
+def without_ranges(weights: Weights) -> Weights:
+    """An encoder's weights, less those that only the int8 engine reads."""
+    return {name: value for name, value in weights.items() if not name.startswith("range.")}
+
+
 def under(prefix: str, weights: Weights) -> Weights:
     """Return the weights whose names begin with `prefix.`, without it."""
     return {

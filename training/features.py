@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from veristream.models.batches import Floats, TextLayout, image_batch
-from veristream.models.bundle import EncoderSpec, Weights, fingerprint
+from veristream.models.bundle import EncoderSpec, Weights, fingerprint, without_ranges
 from veristream.models.embeddings import Embeddings, Engine
 from veristream.models.hub import load_tokenizer
 from veristream.models.pairs import Pairs, Reading
@@ -37,7 +37,8 @@ class FeatureStore:
 
 
 def stored_embeddings(spec: EncoderSpec, weights: Weights, engine: Engine) -> Embeddings:
-    return Embeddings(spec, weights, engine, FeatureStore(f"{fingerprint(spec, weights)}-{engine.name}"))
+    used = weights if engine.name.startswith("int8") else without_ranges(weights)
+    return Embeddings(spec, weights, engine, FeatureStore(f"{fingerprint(spec, used)}-{engine.name}"))
 
 
 def embed_all(

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING
 
 from veristream.errors import SettingsError
-from veristream.models.bundle import EncoderSpec, Weights
+from veristream.models.bundle import EncoderSpec, Weights, without_ranges
 from veristream.models.embeddings import Engine
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ ENGINES = ("auto", "int8", "cuda", "plain", "reference")
 
 def open_engine(spec: EncoderSpec, weights: Weights, name: str = "auto") -> Engine:
     """`auto` is cuda on a GPU, else int8 where the bundle has its ranges, else plain torch."""
-    quantisable = any(key.startswith("range.") for key in weights)
+    quantisable = len(without_ranges(weights)) < len(weights)
     if name == "int8" and not quantisable:
         raise SettingsError("the int8 engine serves CLIP and SigLIP bundles only")
     if name == "int8" or (name == "auto" and quantisable and not _has_gpu()):
