@@ -36,7 +36,7 @@ from veristream.training.replay import Replay
 
 PARTITIONS = 4
 WORKLOADS = ("distinct", "reposts", "text", "articles", "photos")
-PARTS = (*WORKLOADS, "plain", "latency", "backlog", "accuracy")
+PARTS = (*WORKLOADS, "plain", "known", "latency", "backlog", "accuracy")
 
 
 @asynccontextmanager
@@ -62,19 +62,25 @@ async def worker(settings):
         process.wait()
 
 
-async def throughput(settings, posts, until=None):
+async def throughput(settings, posts, until=None, judged=()):
     async with worker(settings) as (settings, process, ready), new_consumer(settings) as consumer:
-        process.suspend()
-        async with AsyncClient(settings) as client:
-            sent = await client.send(posts)
         partitions = [TopicPartition(settings.topics.verdicts, number) for number in range(PARTITIONS)]
-        await consumer.end_offsets(partitions)
+
+        async def written():
+            await asyncio.sleep(0.05)
+            return sum((await consumer.end_offsets(partitions)).values())
+
+        async with AsyncClient(settings) as client, asyncio.timeout(300):
+            before = await client.send_feedback(judged)
+            while await written() < before:
+                pass
+            process.suspend()
+            sent = await client.send(posts)
         began, done, memory = time.monotonic(), 0, []
         process.resume()
         async with asyncio.timeout(900):
             while done < (until or sent):
-                await asyncio.sleep(0.05)
-                done = sum((await consumer.end_offsets(partitions)).values())
+                done = await written() - before
                 memory.append(process.memory_info().rss // 2**20)
         rate = done / (time.monotonic() - began)
     return (
@@ -166,6 +172,11 @@ async def run_ours(settings, work, peers, parts):
         print(
             f"veristream, distinct, plain torch: {plain:.1f} posts/s; the model gains "
             f"{plain / peers['transformers']['both']:.2f}x and the engine {rates['distinct'] / plain:.2f}x"
+        )
+    if "distinct" in rates and "known" in parts:
+        known, _, _ = await throughput(settings, work.distinct(), judged=work.judged())
+        print(
+            f"veristream, distinct, 1,000 known fakes: {known:.1f} posts/s, {known / rates['distinct']:.2f}x"
         )
     if "distinct" in rates and "latency" in parts:
         lone = await latency(settings, work.snopes[:30], 5)

@@ -1,6 +1,7 @@
 """The posts that the benchmark sends, made from labelled sets in our own file format."""
 
 import threading
+from datetime import UTC, datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle, islice
@@ -8,6 +9,7 @@ from itertools import cycle, islice
 import numpy as np
 from PIL import Image
 
+from veristream.events import Feedback
 from veristream.training.loaders import Reader
 
 reader = Reader()
@@ -56,6 +58,13 @@ class Workloads:
             image = {"url": f"{self.address}/{row.post.id}.jpg"}
             posts.append({"id": row.post.id, "text": row.post.text, "images": [image]})
         return posts
+
+    def judged(self):
+        posts = (reader.inlined(row) for row in rows(self.data, "fakeddit", "train")[:1000])
+        return [
+            Feedback(id=post.id, at=datetime.now(UTC), post_id=post.id, label="fake", post=post)
+            for post in posts
+        ]
 
     def backlog(self):
         """105,000 distinct texts. Of the first 20,000, one in ten has a picture."""

@@ -44,7 +44,11 @@ class Features:
         return unit(np.sign(joint) * np.sqrt(np.abs(joint)))
 
     def of_bodies(self, count: Callable[[list[str]], csr_array], chars: int | None = None) -> csr_array:
-        return count([reading.body[:chars] for reading in self.pairs.readings])[self.pairs.owner]
+        return count([reading.body[:chars] for reading in self.pairs.readings])
+
+    def spread(self, name: str, rows: Any) -> Any:
+        """A body is counted once, so its views have a row for each reading. Return one for each pair."""
+        return rows[self.pairs.owner] if VIEWS[name].needs == BODY else rows
 
     def present(self, name: str) -> Mask:
         mask = self.pairs.having(VIEWS[name].needs)
@@ -124,7 +128,9 @@ class FusionHead:
         for name in dict.fromkeys(self.columns):
             if (present := features.present(name)).any():
                 own = [column == name for column in self.columns]
-                logits[:, own] = self._view(name, features.matrix(name)) * present[:, None]
+                logits[:, own] = (
+                    features.spread(name, self._view(name, features.matrix(name))) * present[:, None]
+                )
         return logits
 
     def shares(self, features: Features) -> Floats:

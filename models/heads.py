@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate, groupby
 from typing import Protocol
 
 from veristream.events import Signals
@@ -13,6 +14,8 @@ from veristream.models.embeddings import Embeddings
 from veristream.models.familiarity import unfamiliar
 from veristream.models.pairs import IMAGE, TEXT, Pairs, Reading, Suspicion
 from veristream.models.samples import Sample, Score
+
+PAIRS_AT_ONCE = 512  # bounds the memory that a batch of long posts with many pictures takes
 
 
 @dataclass
@@ -51,17 +54,27 @@ class HeadScorer:
             (picture for sample in samples for picture in sample.pictures),
             (text for reading in readings for text in reading.texts),
         )
-        pairs = Pairs(readings, images, texts, embeddings.widths, self._network_start)
-        judgement = head.judge(pairs)
+        ends = accumulate(len(reading.keys) * max(len(reading.windows), 1) for reading in readings)
+        parts = groupby(zip(readings, ends, strict=True), lambda placed: placed[1] // PAIRS_AT_ONCE)
+        return [
+            score
+            for _, part in parts
+            for score in self._judge(
+                Pairs([reading for reading, _ in part], images, texts, embeddings.widths, self._network_start)
+            )
+        ]
+
+    def _judge(self, pairs: Pairs) -> list[Score]:
+        judgement = self._head.judge(pairs)
         logits, deciding = pairs.pool(judgement.logits)
 
         strange = unfamiliar(pairs.letters[deciding], self._familiar["letters"])
-        strange |= unfamiliar(embeddings.meaning(pairs.text[deciding]), self._familiar["text"])
+        strange |= unfamiliar(self.embeddings.meaning(pairs.text[deciding]), self._familiar["text"])
         strange &= pairs.having(TEXT)[deciding]
         strange |= unfamiliar(pairs.image[deciding], self._familiar["image"]) & pairs.having(IMAGE)[deciding]
 
         scores = []
-        for reading, logit, pair, odd in zip(readings, logits, deciding, strange, strict=True):
+        for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True):
             signals, evidence = judgement.explain(pair)
             signals |= author_signals(pairs.author[pair])
             scores.append(Score(float(logit), signals, evidence, bool(odd), reading.degraded))

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import io
-import os
 import threading
 import warnings
 from contextlib import nullcontext
 from functools import cache
 from urllib.parse import unquote
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
@@ -77,9 +77,8 @@ def from_base64(text: str) -> bytes:
 
 
 def decoding_threads() -> int:
-    """One for each core that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 32)
+    """One for each core that this process may use, within a container's quota."""
+    return min(int(joblib.cpu_count()), 32)
 
 
 def _resized(image: Image.Image, size: tuple[int, int], reduced: bool) -> Image.Image:

@@ -97,6 +97,7 @@ class Stacker:
                 [np.full(b.shape[1], min(SCALAR, max(b.shape[1], 1) ** -0.5)) for b in found]
             )
         else:
+            found = self._features.spread(name, found)
             rarity = self._features.rarity.setdefault(name, words.rarity(found[present]))
             matrix, scale = words.tf_idf(found, rarity), None
         columns = []

@@ -1,6 +1,7 @@
 """The CPU engine: int8 graphs on ONNX Runtime, prepared once and cached."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -67,18 +68,26 @@ def _prepared(spec: EncoderSpec, weights: Weights) -> Path:
     folder = cache_path("engines") / f"{fingerprint(spec, weights)}-{RECIPE}"
     if folder.exists():
         return folder
-    with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as staging:
+    with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
+            for abandoned in folder.parent.glob(f"{folder.name}.partial*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            staging = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
             print(f"Preparing {spec.base} for this CPU, once: a download and about a minute", file=sys.stderr)
-            graphs = Path(staging) / "graphs"
-            graphs.mkdir()
             module = "veristream.models.engines.quantise"
-            command = [sys.executable, "-P", "-m", module, spec.model_dump_json(), str(graphs)]
-            done = subprocess.run(command, input=serialise(weights), capture_output=True)
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                module,
+                spec.model_dump_json(),
+                str(staging),
+                str(os.getpid()),
+            ]
+            done = subprocess.run(command, input=serialise(weights), stdout=subprocess.PIPE)
             if done.returncode:
-                lines = done.stderr.decode(errors="replace").strip().splitlines()
-                raise BundleError(
-                    f"cannot prepare the int8 engine: {lines[-1] if lines else 'it was killed'}"
-                )
-            graphs.rename(folder)
+                cause = done.stdout.decode().strip() or f"its process ended with status {done.returncode}"
+                raise BundleError(f"cannot prepare the int8 engine: {cause}")
+            staging.chmod(0o755)  # an image may be built by one user and run by another
+            staging.rename(folder)
     return folder

@@ -5,7 +5,10 @@ Weights take 7 bits, since processors without VNNI overflow on 8; all processors
 """
 
 import logging
+import os
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -163,7 +166,14 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
         )
 
 
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     try:
@@ -173,4 +183,7 @@ if __name__ == "__main__":
             Path(sys.argv[2]),
         )
     except BundleError as error:
-        sys.exit(str(error))
+        print(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(1)

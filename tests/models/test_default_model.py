@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from veristream.events import Post
 from veristream.examples import POSTS
 from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
-from veristream.models.samples import Sample
+from veristream.models.samples import Picture, Sample
 from veristream.training.loaders import Reader
 
 pytestmark = pytest.mark.timeout(900)
@@ -68,6 +69,18 @@ def test_filler_does_not_hide_a_claim(model):
     assert verdict(model, varied).decision == "allow"
     assert verdict(model, varied + CLAIM).decision != "allow"
     assert verdict(model, "and so " * 500 + CLAIM).decision != "allow"
+
+
+def test_a_batch_of_the_largest_posts_takes_bounded_memory(model):
+    pictures = [Picture(str(n), np.full((112, 112, 3), 10 * n, np.uint8)) for n in range(20)]
+    text = " ".join(f"Sentence number {n} is here." for n in range(40))
+    post = Post(id="p", text=text, body=" ".join(map(str, range(30_000))))
+    tracemalloc.start()
+    verdicts = model.classify([Sample(post, pictures)] * 8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len({round(one.score, 5) for one in verdicts}) == 1
+    assert peak < 100e6
 
 
 def test_every_picture_counts(model):
