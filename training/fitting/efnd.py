@@ -20,10 +20,9 @@ from veristream.training.fitting.recipe import Fitted, Recipe
 from veristream.training.loop import Loop, chunks, shuffled
 
 EPOCHS = 8
-BATCH = 16
-LEARNING_RATE = 1.5e-2
-# Shares of that rate: wide convolutions without normalisation diverge at more, and word vectors overfit.
-PACES = {"image.": 0.005, "text.embedding.": 0.3}
+BATCH = 32  # the paper's
+LEARNING_RATE = 5e-3
+CAPSULE_PACE = 0.02  # of the learning rate: wide convolutions without normalisation diverge at more
 VOCABULARY = 20_000
 BODY_SENTENCES = 24  # a step sees a run of this many; validation and serving read them all
 
@@ -72,7 +71,7 @@ def fit(examples: list[Example], recipe: Recipe) -> Fitted:
         ),
         epochs=recipe.epochs or EPOCHS,
         learning_rate=LEARNING_RATE,
-        pace=lambda name: next((pace for part, pace in PACES.items() if name.startswith(part)), 1.0),
+        pace=lambda name: CAPSULE_PACE if name.startswith("image.") else 1.0,
         seed=recipe.seed,
         checkpoint=recipe.checkpoint(examples),
     ).run()
