@@ -118,11 +118,13 @@ class DualEncoder(nn.Module):
     """The base model is frozen. What a bundle stores are the parameters that require gradients."""
 
     def __init__(self, spec: EncoderSpec) -> None:
+        from huggingface_hub.utils.tqdm import enable_progress_bars
         from transformers import AutoModel
         from transformers.utils.logging import disable_progress_bar
 
         super().__init__()
         disable_progress_bar()
+        enable_progress_bars()  # but keep those of downloads
         with reaching(spec.base):
             model, report = AutoModel.from_pretrained(
                 spec.base,
