@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from veristream.models.batches import Floats
-from veristream.models.bundle import Weights
+from veristream.models.bundle import Weights, under
 from veristream.models.pairs import Mask, product, unit
 
 
@@ -23,10 +23,16 @@ def embedding_likeness(vectors: Floats, weights: Weights) -> Floats:
     return likeness
 
 
-def unfamiliar(inputs: Floats | csr_array, weights: Weights) -> Mask:
-    """A model that never saw this kind of input has no floor for it, and does not use it either."""
-    if not weights:
-        return np.zeros(inputs.shape[0], bool)
+def unfamiliar(inputs: Floats | csr_array, familiar: Weights, measure: str) -> Mask:
+    """Whether the inputs are strange to a model and to every model that it was started from.
+
+    A model that never saw this kind of input has no floor for it, and no say.
+    """
     likeness = embedding_likeness if isinstance(inputs, np.ndarray) else letter_likeness
-    below: Mask = likeness(inputs, weights) < weights["floor"]
-    return below
+    strange = []
+    while familiar:
+        if weights := under(measure, familiar):
+            strange.append(likeness(inputs, weights) < weights["floor"])
+        familiar = under("start", familiar)
+    found: Mask = np.all(strange, 0) if strange else np.zeros(inputs.shape[0], bool)
+    return found

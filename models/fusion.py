@@ -5,10 +5,10 @@ mix    [K, 8, V+1] each expert's weights on the views, for each combination of t
 gate   [pairs, K]  how much the post looks like each kind
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -89,6 +89,14 @@ VIEWS = {
     "body_letters": View(BODY, "article_wording", lambda f: f.of_bodies(words.letters, OPENING_CHARS)),
     "author": View(0, "author", lambda f: [f.pairs.author[:, 1:]]),
 }
+REASONS = list(dict.fromkeys(view.reason for view in VIEWS.values()))
+
+
+class Weighed(NamedTuple):
+    features: Features
+    shares: Floats  # [pairs, kinds]
+    logits: Floats
+    evidence: Floats  # [pairs, reasons]: what each group of views added
 
 
 def gate_shares(logits: Floats) -> Floats:
@@ -104,59 +112,63 @@ def blend(mix: Floats, shares: Floats, has: Indices) -> Floats:
 
 
 class FusionHead:
+    """A head that was started from another holds it whole, under `start.`, and reads it as one more view."""
+
     reads_body = True
 
-    def __init__(self, weights: Weights, kinds: list[str]) -> None:
-        self.kinds = kinds
-        self.weights = {name: value.astype(np.float32) for name, value in weights.items()}
-        self.rarity = under("rarity", self.weights)
-        # The views' columns, in the order of VIEWS; a view has one for each kind that it was fitted on.
-        self.columns = [name for name in VIEWS for _ in self.weights.get(f"bias.{name}", ())]
-        self._reasons = list(dict.fromkeys(VIEWS[name].reason for name in self.columns))
-        self._groups = np.array(
-            [[VIEWS[name].reason == one for one in self._reasons] for name in self.columns]
-        )
+    def __init__(self, weights: Weights, kinds: Sequence[str] = ()) -> None:
+        self._kinds = kinds
+        self._start = FusionHead(start) if (start := under("start", weights)) else None
+        self._weights = {
+            name: value.astype(np.float32) for name, value in weights.items() if not name.startswith("start.")
+        }
+        self._rarity = under("rarity", self._weights)
+        # In the order of VIEWS; a view has a column for each kind that it was fitted on.
+        self._columns = [name for name in VIEWS for _ in self._weights.get(f"bias.{name}", ())]
+        self._groups = np.array([[VIEWS[name].reason == one for one in REASONS] for name in self._columns])
 
     def suspicion(self, windows: list[str]) -> Floats:
-        if "bias.words" not in self.weights:
-            return np.zeros(len(windows), np.float32)
-        scores: Floats = self._view("words", words.tf_idf(words.words(windows), self.rarity["words"])).max(1)
+        scores = self._start.suspicion(windows) if self._start else np.zeros(len(windows), np.float32)
+        if "words" in self._columns:
+            scores += self._view("words", words.tf_idf(words.words(windows), self._rarity["words"])).max(1)
         return scores
 
-    def views(self, features: Features) -> Floats:
-        logits = np.zeros((len(features.text), len(self.columns)), np.float32)
-        for name in dict.fromkeys(self.columns):
-            if (present := features.present(name)).any():
-                own = [column == name for column in self.columns]
-                logits[:, own] = (
-                    features.spread(name, self._view(name, features.matrix(name))) * present[:, None]
-                )
-        return logits
-
-    def shares(self, features: Features) -> Floats:
-        return gate_shares(
-            product(features.for_gate, self.weights["gate.weight"].T) + self.weights["gate.bias"]
-        )
+    def weigh(self, pairs: Pairs, shown: int = TEXT | IMAGE | BODY) -> Weighed:
+        """Inputs outside `shown` are hidden."""
+        features = Features(pairs, self._rarity)
+        gate = self._weights["gate.weight"] * (features.gate_needs & shown > 0)
+        shares = gate_shares(product(features.for_gate, gate.T) + self._weights["gate.bias"])
+        weights = blend(self._weights["mix"], shares, pairs.has & shown)
+        parts = weights[:, : len(self._columns)] * self._views(features)
+        logits, evidence = parts.sum(1) + weights[:, -1], product(parts, self._groups)
+        if self._start:
+            inherited = self._start.weigh(pairs, shown)
+            logits += weights[:, -2] * inherited.logits
+            evidence += weights[:, -2:-1] * inherited.evidence
+        return Weighed(features, shares, logits, evidence)
 
     def judge(self, pairs: Pairs) -> Judgement:
-        features = Features(pairs, self.rarity)
-        shares = self.shares(features)
-        weights = blend(self.weights["mix"], shares, pairs.has)
-        parts = weights[:, :-1] * self.views(features)
+        features, shares, logits, evidence = self.weigh(pairs)
 
         def explain(pair: int) -> tuple[Signals, list[str]]:
-            signals: Signals = {"kind": self.kinds[shares[pair].argmax()]} if len(self.kinds) > 1 else {}
+            signals: Signals = {"kind": self._kinds[shares[pair].argmax()]} if len(self._kinds) > 1 else {}
             if pairs.has[pair] & TEXT and pairs.has[pair] & IMAGE:
                 signals["image_text_agreement"] = round(float(features.agreement[pair, 0]), 4)
             if pairs.has[pair] & BODY:
                 signals["headline_body_similarity"] = round(float(features.similarity[pair, 0]), 4)
-            totals = parts[pair] @ self._groups
-            return signals, [
-                self._reasons[index] for index in np.argsort(-totals) if totals[index] > EVIDENCE
-            ]
+            strongest = np.argsort(-evidence[pair])
+            return signals, [REASONS[index] for index in strongest if evidence[pair, index] > EVIDENCE]
 
-        return Judgement(parts.sum(1) + weights[:, -1], explain)
+        return Judgement(logits, explain)
+
+    def _views(self, features: Features) -> Floats:
+        logits = np.zeros((len(features.text), len(self._columns)), np.float32)
+        for name in dict.fromkeys(self._columns):
+            if (present := features.present(name)).any():
+                found = features.spread(name, self._view(name, features.matrix(name)))
+                logits[:, [column == name for column in self._columns]] = found * present[:, None]
+        return logits
 
     def _view(self, name: str, matrix: Any) -> Floats:
-        logits: Floats = product(matrix, self.weights[f"view.{name}"]) + self.weights[f"bias.{name}"]
+        logits: Floats = product(matrix, self._weights[f"view.{name}"]) + self._weights[f"bias.{name}"]
         return logits

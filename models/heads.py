@@ -8,7 +8,7 @@ from typing import Protocol
 
 from veristream.events import Signals
 from veristream.models.batches import Floats
-from veristream.models.bundle import Weights, under
+from veristream.models.bundle import Weights
 from veristream.models.credibility import author_signals
 from veristream.models.embeddings import Embeddings
 from veristream.models.familiarity import unfamiliar
@@ -42,7 +42,7 @@ class HeadScorer:
         self.image_size = embeddings.spec.image_size
         self.embeddings = embeddings
         self._head = head
-        self._familiar = {name: under(name, familiar) for name in ("letters", "text", "image")}
+        self._familiar = familiar
         self._network_start = network_start
 
     def score(self, samples: Sequence[Sample]) -> list[Score]:
@@ -68,10 +68,10 @@ class HeadScorer:
         judgement = self._head.judge(pairs)
         logits, deciding = pairs.pool(judgement.logits)
 
-        strange = unfamiliar(pairs.letters[deciding], self._familiar["letters"])
-        strange |= unfamiliar(self.embeddings.meaning(pairs.text[deciding]), self._familiar["text"])
+        strange = unfamiliar(pairs.letters[deciding], self._familiar, "letters")
+        strange |= unfamiliar(self.embeddings.meaning(pairs.text[deciding]), self._familiar, "text")
         strange &= pairs.having(TEXT)[deciding]
-        strange |= unfamiliar(pairs.image[deciding], self._familiar["image"]) & pairs.having(IMAGE)[deciding]
+        strange |= unfamiliar(pairs.image[deciding], self._familiar, "image") & pairs.having(IMAGE)[deciding]
 
         scores = []
         for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True):

@@ -1,8 +1,10 @@
 """From a bundle to a warm classifier."""
 
+from typing import cast
+
 from veristream.errors import BundleError, SettingsError
 from veristream.events import Post
-from veristream.models.bundle import Bundle, Manifest, Weights
+from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
 from veristream.models.clip_lora import LinearHead
 from veristream.models.embeddings import Embeddings
@@ -27,11 +29,6 @@ def load(model: str, *, engine: str, may_flag: bool) -> Classifier:
     return classifier
 
 
-def fusion_head(manifest: Manifest, weights: Weights) -> FusionHead:
-    kinds = manifest.head["kinds"]
-    return FusionHead(weights, [str(kind) for kind in kinds] if isinstance(kinds, list) else [])
-
-
 def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:
     manifest, weights, familiar = bundle.manifest, bundle.weights("head"), bundle.weights("familiar")
     if manifest.encoder is None:
@@ -39,7 +36,8 @@ def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:
 
         efnd = EfndScorer(manifest, weights, familiar, engine)
         return efnd, efnd.engine.batch_size
-    head: Head = fusion_head(manifest, weights) if manifest.arch == "fusion" else LinearHead(weights)
+    kinds = cast(list[str], manifest.head.get("kinds"))
+    head: Head = FusionHead(weights, kinds) if manifest.arch == "fusion" else LinearHead(weights)
     adapter = bundle.weights("encoder")
     embeddings = Embeddings(manifest.encoder, adapter, open_engine(manifest.encoder, adapter, engine))
     return HeadScorer(embeddings, head, familiar, manifest.network_start), embeddings.engine.batch_size

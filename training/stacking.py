@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from veristream.errors import InputError
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, prefixed
@@ -25,12 +26,12 @@ from veristream.training.gate import fit_gate
 from veristream.training.progress import progress
 
 FEWEST = 5  # rows of each class for a view
-DENSE_PATH, SPARSE_PATH = (
-    (0.5, 2, 8, 32),
-    (2, 8, 32),
-)  # inverse penalties, tried until validation stops gaining
+# Inverse penalties, tried in turn until validation stops gaining.
+DENSE_PATH = (0.5, 2, 8, 32)
+SPARSE_PATH = (2, 8, 32)
 SCALAR = 0.3  # a single number's weight beside a whole embedding
 OWN_PULL, BORROWED_PULL = 8.0, 80.0  # how firmly a mix is held to its prior, in rows
+INHERITED = 0.7  # the prior weight of the model that training starts from
 ORDINARY = -5.0  # the log-odds of a kind that has no fakes
 ORDINARY_WEIGHT = 3  # of such a kind's rows, which stand for most of real traffic
 
@@ -40,7 +41,7 @@ class Column:
     """One view, fitted on one kind."""
 
     view: str
-    kind: int | None  # None for a view of the model that training starts from
+    kind: int
     weight: Floats
     bias: float
     logits: Floats  # for every pair: out of fold on its own kind, and 0 where its inputs are missing
@@ -56,16 +57,15 @@ class Stacker:
         kind: Indices,
         fold: Indices,
         seed: int,
-        start: FusionHead | None = None,
+        start: Weights | None = None,
     ) -> None:
         self._pairs = pairs
         self._fake, self._kind, self._fold = fake[pairs.owner], kind[pairs.owner], fold[pairs.owner]
         self._share = 1 / np.bincount(pairs.owner)[pairs.owner]  # a long post counts once
         self._kinds = range(kind.max() + 1)
         self._seed = seed
-        self._start = start
-        self._features = Features(pairs, dict(start.rarity) if start else {})
-        self._inherited = start.shares(self._features) if start else np.zeros(0)
+        self._start = start or {}
+        self._features = Features(pairs, {})
 
     def fit(self) -> tuple[Weights, Floats]:
         """Return the head's weights, and each pair's out-of-fold logit."""
@@ -74,9 +74,11 @@ class Stacker:
             names = progress(VIEWS, "Fitting views", len(VIEWS))
             columns = [column for name in names for column in self._view(name)]
             gate, shares = fit_gate(self._features, self._fake, self._kind, self._fold, self._seed)
+        if not columns:
+            raise InputError(f"training needs {FEWEST} rows of each class with text, or with a picture")
         logits = np.stack([column.logits for column in columns], 1)
         mix = np.stack([self._mix(columns, logits, shares[has], has) for has in range(8)], 1).astype("f")
-        weights = {"mix": mix} | prefixed("gate", gate)
+        weights = {"mix": mix} | prefixed("gate", gate) | prefixed("start", self._start)
         for name in dict.fromkeys(column.view for column in columns):
             own = [column for column in columns if column.view == name]
             sparse = name in self._features.rarity
@@ -87,7 +89,12 @@ class Stacker:
             if sparse:
                 weights[f"rarity.{name}"] = self._features.rarity[name].astype(np.float16)
         blended = blend(mix, shares[self._pairs.has, np.arange(len(logits))], self._pairs.has)
-        return weights, (blended[:, :-1] * logits).sum(1) + blended[:, -1]
+        return weights, (blended * self._inputs(logits, TEXT | IMAGE | BODY)).sum(1)
+
+    def _inputs(self, logits: Floats, shown: int) -> Floats:
+        """What the experts weigh: the views, the model that training starts from, and a constant."""
+        inherited = [FusionHead(self._start).weigh(self._pairs, shown).logits] if self._start else []
+        return np.column_stack([logits, *inherited, np.ones(len(logits), np.float32)])
 
     def _view(self, name: str) -> list[Column]:
         present, found = self._features.present(name), VIEWS[name].read(self._features)
@@ -98,16 +105,9 @@ class Stacker:
             )
         else:
             found = self._features.spread(name, found)
-            rarity = self._features.rarity.setdefault(name, words.rarity(found[present]))
+            rarity = self._features.rarity[name] = words.rarity(found[present])
             matrix, scale = words.tf_idf(found, rarity), None
         columns = []
-        if self._start and name in self._start.columns:
-            kept = zip(
-                self._start.weights[f"view.{name}"].T, self._start.weights[f"bias.{name}"], strict=True
-            )
-            columns += [
-                Column(name, None, weight, bias, (matrix @ weight + bias) * present) for weight, bias in kept
-            ]
         for kind in self._kinds:
             rows = np.flatnonzero(present & (self._kind == kind))
             if matrix.shape[1] and np.bincount(self._fake[rows], self._share[rows], 2).min() >= FEWEST:
@@ -165,18 +165,19 @@ class Stacker:
                 fake, share = self._fake[rows], self._share[rows]
                 balance = np.where(fake, rate, 1 - rate) / np.bincount(fake, share, 2)[fake.astype(int)]
                 weight[rows] = share * share.sum() * balance * (1 if rate else ORDINARY_WEIGHT)
+            offset = np.log(rate / (1 - rate)) if rate else ORDINARY
             prior = 0.8 * (own & usable) / max(np.sqrt((own & usable).sum()), 1)
             for part in (TEXT, IMAGE, BODY):  # an input that this kind never had counts as others read it
                 if not known & part and (borrowed := usable & (needs == part)).any():
                     prior += 0.3 * borrowed / borrowed.sum()
-            if self._start:
-                inherited = self._inherited[mine].mean(0) @ self._start.weights["mix"][:, has, :-1]
-                prior *= 0.5
-                prior[[column.kind is None for column in columns]] += 0.7 * inherited
-            centres.append(np.append(prior, np.log(rate / (1 - rate)) if rate else ORDINARY))
-            pulls.append(np.append(np.where(own, OWN_PULL, BORROWED_PULL), 1.0))
+            centre, pull = np.append(prior, offset), np.append(np.where(own, OWN_PULL, BORROWED_PULL), 1.0)
+            if self._start:  # its weight comes before the offset, and the new views begin as a correction
+                centre = np.insert(centre * (1 - INHERITED), -1, INHERITED)
+                pull = np.insert(pull, -1, OWN_PULL)
+            centres.append(centre)
+            pulls.append(pull)
         rows, centre, pull = weight > 0, np.array(centres), np.array(pulls)
-        x = np.column_stack([logits * usable, np.ones(len(logits))])[rows]
+        x = self._inputs(logits * usable, has)[rows]
         fake, weight, shares = self._fake[rows], weight[rows], shares[rows]
 
         def loss(flat: Floats) -> tuple[float, Floats]:
@@ -186,6 +187,7 @@ class Stacker:
             slope = (shares.T * (weight * (expit(z) - fake))) @ x + 2 * pull * (mix - centre)
             return value, slope.ravel()
 
-        bounds = [*((0, None if one else 0) for one in usable), (None, None)] * len(centre)
+        free = [*usable, True] if self._start else usable
+        bounds = [*((0, None if one else 0) for one in free), (None, None)] * len(centre)
         fitted: Floats = minimize(loss, centre.ravel(), jac=True, bounds=bounds, tol=1e-7).x
         return fitted.reshape(centre.shape)

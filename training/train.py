@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from veristream.errors import SettingsError
-from veristream.models.bundle import SHIPPED, Bundle, EncoderSpec, Manifest, Weights, pack_hashes
+from veristream.models.bundle import SHIPPED, Bundle, EncoderSpec, Manifest, Weights, pack_hashes, prefixed
 from veristream.models.hub import DEFAULT_BACKBONE
 from veristream.models.policy import Policy
 from veristream.training.calibration import Budgets, from_labels
@@ -133,6 +133,8 @@ def train_on(
         metrics={"validation": _validation(fitted, policy)},
     )
     learned = {"head": pack_hashes(before | hashes(fresh + ordinary)), "encoder": pack_hashes(seen)}
+    if start:
+        fitted.parts["familiar"] |= prefixed("start", start.weights("familiar"))
     return Bundle.write(out, manifest, fitted.parts | {"rows": learned})
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from veristream.models import words
 from veristream.models.batches import Floats, image_batch
-from veristream.models.bundle import Manifest, Weights, under
+from veristream.models.bundle import Manifest, Weights
 from veristream.models.credibility import author_signals, credibility
 from veristream.models.efnd.network import IMAGE_SIZE, PARTS, WIDTH, Article, Efnd
 from veristream.models.efnd.preparation import Vocabulary, prepare
@@ -61,7 +61,7 @@ class EfndScorer:
             self._network.eval(), engine
         )  # runs the capsules, which are most of the work
         self._seen = LRUCache[str, Floats](CACHED)
-        self._letters = under("letters", familiar)
+        self._familiar = familiar
         self._network_start = manifest.network_start
 
     def score(self, samples: Sequence[Sample]) -> list[Score]:
@@ -69,7 +69,9 @@ class EfndScorer:
         with torch.inference_mode():
             visual, owner, authors = inputs(self._network, samples, self._see, self._network_start)
             logits, similarities = self._network(articles, visual, owner, authors)
-        strange = unfamiliar(words.letters([opening(sample) for sample in samples]), self._letters)
+        strange = unfamiliar(
+            words.letters([opening(sample) for sample in samples]), self._familiar, "letters"
+        )
         return [
             Score(
                 logit,

@@ -9,7 +9,6 @@ from sklearn.cluster import AgglomerativeClustering
 from veristream.errors import InputError
 from veristream.models.bundle import EncoderSpec, Weights
 from veristream.models.engines.choice import open_engine
-from veristream.models.loading import fusion_head
 from veristream.models.pairs import Indices, Mask, Pairs, Reading, unit
 from veristream.training.examples import Example, folds, labels
 from veristream.training.familiar import fit_familiar
@@ -39,13 +38,11 @@ def fit(
         names, kind = [*names, "ordinary"], np.append(kind, [len(names)] * len(ordinary))
     say(f"Fitting {len(everything):,} rows of {len(names)} kind(s): {', '.join(names)}")
     start = recipe.start
-    inherited = fusion_head(start.manifest, start.weights("head")) if start else None
-    head, held_out = Stacker(pairs, fake, kind, fold, recipe.seed, inherited).fit()
-    parts = {
-        "encoder": adapter,
-        "head": head,
-        "familiar": fit_familiar(pairs, fold == fold.max(), embeddings, recipe.seed),
-    }
+    head, held_out = Stacker(
+        pairs, fake, kind, fold, recipe.seed, start.weights("head") if start else None
+    ).fit()
+    familiar = fit_familiar(pairs, fold == fold.max(), embeddings, recipe.seed)
+    parts = {"encoder": adapter, "head": head, "familiar": familiar}
     logits = pairs.pool(held_out)[0][: len(examples)]
     return Fitted(spec, {"kinds": list(names)}, parts, examples, logits, {"engine": embeddings.engine.name})
 
