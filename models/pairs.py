@@ -23,6 +23,7 @@ Mask = NDArray[np.bool_]
 Suspicion = Callable[[list[str]], Floats]
 
 TEXT, IMAGE, BODY = 1, 2, 4  # what a pair has, as bits
+NOTHING = (None,)
 DOUBTFUL = -0.7  # the log-odds from which a window is not harmless
 ALL_WINDOWS = 256  # the most that are encoded for a head that reads nothing but embeddings
 PICKED_WINDOWS = 32  # the most that are encoded for a head whose word counts read them all first
@@ -54,7 +55,7 @@ class Reading:
     @property
     def keys(self) -> Sequence[str | None]:
         """The distinct pictures, or None for a post without any."""
-        return list({picture.key: None for picture in self.sample.pictures}) or (None,)
+        return list({picture.key: None for picture in self.sample.pictures}) or NOTHING
 
     @property
     def lead(self) -> str:
@@ -83,7 +84,7 @@ class Pairs:
             (owner, window, key)
             for owner, reading in enumerate(readings)
             for key in reading.keys
-            for window in reading.windows or [None]
+            for window in reading.windows or NOTHING
         ]
         self.owner: Indices = np.array([owner for owner, _, _ in rows])
         self.windows = [window or "" for _, window, _ in rows]

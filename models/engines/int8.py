@@ -46,7 +46,7 @@ class Int8Engine:
             tower: onnxruntime.InferenceSession(folder / f"{tower}.onnx", options, ["CPUExecutionProvider"])
             for tower in ITEMS
         }
-        self.batch_size = 16 * self._cores
+        self.batch_size = 32 * self._cores  # so that texts of one width meet
 
     def run(self, batches: Sequence[Batch]) -> list[Floats]:
         share = -(-sum(batch.size for batch in batches) // (2 * self._cores))
