@@ -38,6 +38,14 @@ def describe(base: str) -> EncoderSpec:
         )
 
 
+def _tokens_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Lay the pooling head's input out as it reads it. Otherwise torch copies its weights for each token."""
+    if torch.compiler.is_exporting():
+        return inputs
+    states = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], states, states
+
+
 class ImageTower(nn.Module):
     mean: Tensor
     std: Tensor
@@ -50,6 +58,8 @@ class ImageTower(nn.Module):
         )
         self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
+        if spec.family == "siglip":
+            self.model.head.attention.register_forward_pre_hook(_tokens_first)
         if spec.compact:
             self._shrink(spec.image_size)
 

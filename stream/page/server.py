@@ -27,7 +27,8 @@ from veristream.stream.moderation.finder import post_at
 from veristream.stream.page.access import guard, is_loopback
 from veristream.stream.page.board import Board
 
-STATIC = Path(__file__).with_name("static")
+# Some installers link each file into place, and aiohttp serves nothing through a link.
+STATIC = (Path(__file__).with_name("static") / "index.html").resolve().parent
 PICTURE_SIDE = 640
 ANSWER_SECONDS = 60
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 from drawn import encoded, noise, picture, scene, serving
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from veristream import limits
@@ -375,6 +375,8 @@ def test_mediaeval_reads_both_column_orders_with_images_and_authors(folder):
     st.sampled_from(",;\t|"),
 )
 def test_whatever_a_csv_writer_wrote_reads_back(tmp_path_factory, texts, separator):
+    # Such a cell can be, byte for byte, two rows of a TSV that quotes nothing, and is then read as those.
+    assume(not (separator == "\t" and any("\t" in text and "\n" in text for text in texts)))
     content = table(
         [["id", "text", "label"], *([n, text, "fake"] for n, text in enumerate(texts))], delimiter=separator
     )
