@@ -3,10 +3,12 @@
     python benchmarks/gpu.py [--posts 20000] [--workers 8] [--loaders 16]
 
 It needs no network, Kafka or data: the networks are the real ones with random weights, and the posts are made
-up. It exits with 1 if the engine's outputs differ from full-precision torch on the CPU.
+up. It exits with 1 if the engine's outputs differ from full-precision torch on the CPU, or if a graph
+is not captured.
 """
 
 import argparse
+import gc
 import io
 import multiprocessing
 import sys
@@ -17,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import SiglipConfig, SiglipModel
@@ -32,6 +35,7 @@ from veristream.models.samples import Sample
 
 WORDS = [f"w{number}" for number in range(5000)]
 TOLERANCE = 0.05  # of an embedding's length
+SPARE_BYTES = 100 * 2**20
 
 
 def random_default(folder):
@@ -60,28 +64,56 @@ def made_up(count, seed):
     return [(pictures[n % 16] + f"{seed} {n}".encode(), text) for n, text in enumerate(texts)]
 
 
+def difference(found, expected):
+    """The largest error of any embedding, as a share of its length."""
+    return max(
+        float((np.linalg.norm(x - y, axis=1) / np.linalg.norm(y, axis=1)).max())
+        for x, y in zip(found, expected, strict=True)
+    )
+
+
 def parity(bundle, engine):
+    """The reference scores each text alone, and the engine all in one batch."""
     compact, adapter = bundle.manifest.encoder, bundle.weights("encoder")
     full = compact.model_copy(update={"compact": False, "lora": None, "image_size": 224})
-    tokens, posts, agreed = [tuple(range(1, n)) for n in (5, 6, 7, 20, 60)], made_up(5, 0), True
+    tokens, posts, passed = [tuple(range(1, n)) for n in (5, 6, 7, 20, 60)], made_up(5, 0), True
     for name, spec, size in (
         ("fusion", compact, compact.image_size),
         ("clip-lora", full, 224),
         ("efnd", None, 256),
     ):
+        towers = DualEncoder.merged(spec, adapter) if spec else Efnd(10).eval()
         batches = [image_batch([Decoder(size)(data) for data, _ in posts])]
+        reference = torch_engine(towers, "reference")
+        expected = reference.run(batches)
         if spec:
             layout = TextLayout(spec, adapter)
-            batches += [layout.batch([tokens[i] for i in group]) for group in layout.groups(tokens)]
-        towers = DualEncoder.merged(spec, adapter) if spec else Efnd(10).eval()
-        expected = np.concatenate([x.ravel() for x in torch_engine(towers, "reference").run(batches)])
+            batches.append(layout.batch(tokens))
+            expected.append(np.concatenate(reference.run([layout.batch([one]) for one in tokens])))
         fast = torch_engine(towers, engine)
         fast.run([batch._replace(inputs=tuple(x[::-1].copy() for x in batch.inputs)) for batch in batches])
-        error = np.linalg.norm(np.concatenate([x.ravel() for x in fast.run(batches)]) - expected)
-        error /= np.linalg.norm(expected)
-        print(f"{name}: {fast.name} differs from full precision by {error:.4f} of the embeddings' length")
-        agreed &= bool(error <= TOLERANCE)
-    return agreed
+        error, uncaptured = difference(fast.run(batches), expected), getattr(fast, "uncaptured", 0)
+        print(f"{name}: {fast.name} differs by {error:.4f}; {uncaptured} shapes were not captured")
+        passed &= error <= TOLERANCE and not uncaptured
+    return passed
+
+
+def short_of_memory(bundle):
+    """With too little memory for a full batch, the engine must still answer, and answer the same."""
+    spec = bundle.manifest.encoder
+    engine = torch_engine(DualEncoder.merged(spec, bundle.weights("encoder")), "cuda")
+    batch = image_batch([Decoder(spec.image_size)(data) for data, _ in made_up(128, 0)])
+    gc.collect()
+    torch.cuda.empty_cache()
+    failures = torch.cuda.memory_stats()["num_ooms"]
+    room = torch.cuda.memory_reserved() + SPARE_BYTES
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    squeezed = engine.run([batch])
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    failures = torch.cuda.memory_stats()["num_ooms"] - failures
+    error = difference(squeezed, [np.concatenate(engine.run(batch.split(1)))])
+    print(f"out of memory {failures} times: differs by {error:.4f}; {engine.uncaptured} shapes not captured")
+    return failures > 0 and error <= TOLERANCE and not engine.uncaptured
 
 
 def serve(model, engine, count, seed, barrier):
@@ -92,8 +124,7 @@ def serve(model, engine, count, seed, barrier):
     def score(posts):
         with ThreadPoolExecutor(2) as pool:
             pictures = pool.map(classifier.picture, [data for data, _ in posts])
-            for at in range(0, len(posts), classifier.batch_size):
-                texts = [text for _, text in posts[at : at + classifier.batch_size]]
+            for texts in chunked((text for _, text in posts), classifier.batch_size):
                 classifier.classify([Sample(Post(id="p", text=text), [next(pictures)]) for text in texts])
 
     score(made_up(count // 2, 1000 + seed))  # captures the graphs
@@ -155,7 +186,7 @@ def main():
     engine, device = ("plain", "cpu") if arguments.cpu else ("cuda", "cuda")
     with tempfile.TemporaryDirectory() as folder:
         bundle = random_default(Path(folder))
-        agreed = parity(bundle, engine)
+        agreed = parity(bundle, engine) & (arguments.cpu or short_of_memory(bundle))
         theirs = peer(Path(folder) / "base", device, arguments.posts, arguments.loaders)
         rate = ours(bundle, engine, arguments.posts, arguments.workers)
     print(f"transformers: {theirs:.0f} posts/s; veristream: {rate:.0f} posts/s, {rate / theirs:.2f}x")

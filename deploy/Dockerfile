@@ -36,6 +36,8 @@ FROM base AS gpu
 # PyTorch's wheels bring the CUDA libraries, and NVIDIA's container runtime brings the driver.
 RUN python -c "from veristream.models.classifier import Classifier; Classifier.load(engine='reference')"
 ENV HF_HUB_OFFLINE=1 VERISTREAM_ENGINE=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM base AS cpu
 RUN python -c "from veristream.models.classifier import Classifier; Classifier.load()"

@@ -1,13 +1,11 @@
-"""Pictures and tokens as the arrays that a tower takes.
-
-An item's shape depends on the item alone, never on its batch mates, so they cannot change its embedding.
-"""
+"""Pictures and tokens as the arrays that a tower takes. Batch mates never change an item's embedding."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from more_itertools import chunked
 from numpy.typing import NDArray
 
 from veristream.models.bundle import EncoderSpec, Weights
@@ -46,14 +44,15 @@ class TextLayout:
         self._plan = weights[MERGE_PLAN] if spec.compact else None
 
     def width(self, tokens: Tokens) -> int:
-        """How many tokens the tower works on. Texts of one width share a batch."""
+        """How many tokens the tower works on."""
         if self._plan is not None:
             return int(self._plan[len(tokens), -1]) + 1
         # SigLIP attends to its padding and was trained with exactly one length.
         return WINDOW_TOKENS if self._spec.family == "siglip" else -(-len(tokens) // 8) * 8
 
     def batch(self, texts: Sequence[Tokens]) -> Batch:
-        width = self.width(texts[0])
+        """Narrower texts are padded to the widest, with positions that the tower does not attend to."""
+        width = max(map(self.width, texts))
         ids = np.full(
             (len(texts), WINDOW_TOKENS if self._spec.compact else width), self._spec.pad_id, np.int64
         )
@@ -62,12 +61,16 @@ class TextLayout:
         if self._plan is None:
             return Batch("text", (ids,))
         slots = self._plan[[len(tokens) for tokens in texts]]
+        slots += width - 1 - slots[:, -1:]  # empty slots go first, since the last slot is the one pooled
         members = slots[:, None, :] == np.arange(width)[None, :, None]  # [batch, slot, position]
         return Batch("text", (ids, members.astype(np.float32)))
 
-    def groups(self, texts: Sequence[Tokens]) -> list[list[int]]:
-        """Return the texts' indices by width."""
+    def groups(self, texts: Sequence[Tokens], mixed: int | None = None) -> list[list[int]]:
+        """Return the texts' indices by width or, with `mixed`, in groups of so many with similar widths."""
+        widths = [self.width(tokens) for tokens in texts]
+        if mixed:
+            return list(chunked(sorted(range(len(texts)), key=widths.__getitem__, reverse=True), mixed))
         groups = defaultdict(list)
-        for index, tokens in enumerate(texts):
-            groups[self.width(tokens)].append(index)
+        for index, width in enumerate(widths):
+            groups[width].append(index)
         return list(groups.values())

@@ -20,6 +20,7 @@ CACHED = 16_384  # 50 MB at 768 numbers each
 class Engine(Protocol):
     name: str
     batch_size: int  # how many posts at a time keep it busy
+    mixed_texts: int | None  # how many texts of unequal width may share a batch; None keeps widths apart
 
     def run(self, batches: Sequence[Batch]) -> list[Floats]:
         """Return each batch's embeddings. An engine splits and overlaps the batches as suits it."""
@@ -65,7 +66,10 @@ class Embeddings:
 
         new_images = [picture for key, picture in images.items() if key not in found]
         new_texts = [ids for ids, key in keys.items() if key not in found]
-        groups = [[new_texts[index] for index in group] for group in self.layout.groups(new_texts)]
+        groups = [
+            [new_texts[index] for index in group]
+            for group in self.layout.groups(new_texts, self.engine.mixed_texts)
+        ]
         batches = [image_batch(new_images)] if new_images else []
         batches += [self.layout.batch(group) for group in groups]
         if batches:

@@ -114,8 +114,8 @@ class CompactTextTower(nn.Module):
     def forward(self, ids: Tensor, members: Tensor) -> Tensor:  # [batch, 64], [batch, slots, 64]
         first, *middle, last = self.model.encoder.layers
         sizes = members.sum(-1, keepdim=True)
-        x = (members / sizes) @ first(self.model.embeddings(ids), None)
-        bias = sizes.log().transpose(1, 2)[:, None].to(x.dtype)  # [batch, 1, 1, slots]
+        x = (members / sizes.clamp(min=1)) @ first(self.model.embeddings(ids), None)
+        bias = sizes.log().transpose(1, 2)[:, None].to(x.dtype)  # [batch, 1, 1, slots]; hides empty ones
         x = x.float()
         for layer in middle:
             x = layer(x, bias)

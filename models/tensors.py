@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from veristream.errors import BundleError, SettingsError
 from veristream.models.bundle import Weights
+from veristream.models.gpu import gpu_problem, has_gpu
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Hardware:
         """CUDA if there is any, and half precision where it is native: emulated bf16 is 7 times slower."""
         if engine == "reference":
             return cls(torch.device("cpu"), torch.float32)
-        if engine != "int8" and torch.cuda.is_available():
+        if engine == "cuda" and (problem := gpu_problem()):
+            raise SettingsError(f"the cuda engine was asked for, but no GPU can be used: {problem}")
+        if engine != "int8" and has_gpu():
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float16)
-        if engine == "cuda":
-            raise SettingsError("the cuda engine was asked for, but torch finds no GPU")
         native = torch.cpu._is_avx512_bf16_supported()
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
 

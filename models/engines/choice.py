@@ -1,12 +1,11 @@
 """Which engine serves."""
 
-import ctypes
-import os
 from typing import TYPE_CHECKING
 
 from veristream.errors import SettingsError
 from veristream.models.bundle import EncoderSpec, Weights, without_ranges
 from veristream.models.embeddings import Engine
+from veristream.models.gpu import has_gpu
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,7 +18,7 @@ def open_engine(spec: EncoderSpec, weights: Weights, name: str = "auto") -> Engi
     quantisable = len(without_ranges(weights)) < len(weights)
     if name == "int8" and not quantisable:
         raise SettingsError("the int8 engine serves CLIP and SigLIP bundles only")
-    if name == "int8" or (name == "auto" and quantisable and not _has_gpu()):
+    if name == "int8" or (name == "auto" and quantisable and not has_gpu()):
         from veristream.models.engines.int8 import Int8Engine
 
         return Int8Engine(spec, weights)
@@ -36,14 +35,3 @@ def torch_engine(towers: "nn.Module", name: str) -> Engine:
     hardware = Hardware.choose(name)
     captured = hardware.device.type == "cuda" and name != "plain"
     return CudaEngine(towers, hardware) if captured else PlainEngine(towers, hardware)
-
-
-def _has_gpu() -> bool:
-    """Look for NVIDIA's driver before asking torch, which takes seconds and 400 MB to import."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return False
-    import torch
-
-    return torch.cuda.is_available()

@@ -1,10 +1,11 @@
-"""The GPU engine: half precision, captured graphs, and transfers that overlap the work.
+"""The GPU engine: half precision and captured graphs.
 
 A graph serves only after it has matched plain torch on real inputs. If it differs or fails, that shape runs
-in plain torch from then on. Out of memory halves the batch.
+in plain torch from then on. Running out of memory halves the batches for a while.
 """
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,8 +17,9 @@ from veristream.models.tensors import Hardware
 
 log = logging.getLogger(__name__)
 
-SIZES = (1, 4, 16, 64, 128)  # a batch is padded to the next of these
+SIZES = (1, 4, 16, 32, 64, 128)  # a batch is padded to the next of these
 TOLERANCE = 0.03  # of an embedding's length: above half precision's noise, far below any real fault
+RECOVERY_SECONDS = 60  # after running out of memory, until full batches are tried again
 
 Forward = Callable[..., Tensor]
 Capture = Callable[[Forward, list[Tensor]], Forward]
@@ -47,35 +49,52 @@ class Graphs:
 
 class CudaEngine:
     batch_size = 256
+    mixed_texts: int | None = 64
 
     def __init__(
         self, towers: nn.Module, hardware: Hardware, capture: Callable[[], Capture] = Graphs
     ) -> None:
         hardware.place(towers)
         self.name = hardware.name
+        self.uncaptured = 0  # shapes that fell back to plain torch
         self._towers = towers
         self._hardware = hardware
+        self._on_gpu = hardware.device.type == "cuda"
         self._new_capture = capture
         self._capture: Capture | None = None
         self._graphs: dict[tuple[object, ...], Forward] = {}
         self._largest = SIZES[-1]
-        self._copies = torch.cuda.Stream() if hardware.device.type == "cuda" else None
+        self._shrunk_at = 0.0
 
     def run(self, batches: Sequence[Batch]) -> list[Floats]:
+        if time.monotonic() > self._shrunk_at + RECOVERY_SECONDS:
+            self._largest = SIZES[-1]
         while True:
             try:
-                with torch.inference_mode(), self._hardware.autocast():
-                    # Nothing waits for the card until the last part is queued.
-                    outputs = [torch.cat([self._start(p) for p in b.split(self._largest)]) for b in batches]
-                    return [output.cpu().numpy() for output in outputs]
+                return self._run(batches)
             except torch.OutOfMemoryError:
                 if self._largest == 1:
                     raise
-            self._largest //= 2
-            log.warning("the GPU is out of memory: batches now hold at most %d items", self._largest)
+            self._largest, self._shrunk_at = self._largest // 2, time.monotonic()
+            log.warning("The GPU is out of memory: batches now hold at most %d items", self._largest)
             self._graphs.clear()
             self._capture = None
             torch.cuda.empty_cache()
+
+    def _run(self, batches: Sequence[Batch]) -> list[Floats]:
+        """Queue every part and its copy back to the host, and then wait for the card once."""
+        with torch.inference_mode(), self._hardware.autocast():
+            outputs = [
+                torch.cat([self._start(part) for part in batch.split(self._largest)]).to(
+                    "cpu", non_blocking=True
+                )
+                for batch in batches
+            ]
+        if self._on_gpu:
+            done = torch.cuda.Event(blocking=True)  # sleeps, where the usual wait would spin on a core
+            done.record()
+            done.synchronize()
+        return [output.numpy() for output in outputs]
 
     def _start(self, batch: Batch) -> Tensor:
         size = min(next(size for size in SIZES if size >= batch.size), self._largest)
@@ -87,17 +106,7 @@ class CudaEngine:
         return self._graphs[key](*inputs)[: batch.size]
 
     def _upload(self, tensor: Tensor) -> Tensor:
-        if self._copies is not None:
-            try:
-                with torch.cuda.stream(self._copies):
-                    moved = tensor.pin_memory().to(self._hardware.device, non_blocking=True)
-                torch.cuda.current_stream().wait_stream(self._copies)
-                moved.record_stream(torch.cuda.current_stream())
-                return moved
-            except RuntimeError as error:
-                log.warning("pinned transfers failed, and plain ones serve instead: %s", error)
-                self._copies = None
-        return tensor.to(self._hardware.device)
+        return tensor.pin_memory().to(self._hardware.device, non_blocking=True) if self._on_gpu else tensor
 
     def _proven(self, tower: Forward, inputs: list[Tensor]) -> Forward:
         expected = tower(*inputs)
@@ -106,9 +115,10 @@ class CudaEngine:
             graph = self._capture(tower, inputs)
             if ((graph(*inputs) - expected).norm(dim=1) <= TOLERANCE * expected.norm(dim=1)).all():
                 return graph
-            log.warning("a captured graph differs from plain torch, which serves instead")
+            log.warning("A captured graph differs from plain torch, which serves instead")
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            log.warning("a graph could not be captured, and plain torch serves instead: %s", error)
+            log.warning("A graph could not be captured, and plain torch serves instead: %s", error)
+        self.uncaptured += 1
         return tower

@@ -33,6 +33,7 @@ class Int8Engine:
     """Each core runs whole items on shared weights, which scales better than cores sharing one product."""
 
     name = f"int8-{RECIPE}"
+    mixed_texts: int | None = None
 
     def __init__(self, spec: EncoderSpec, weights: Weights) -> None:
         folder = _prepared(spec, weights)

@@ -14,6 +14,7 @@ ITEMS = 16
 
 class PlainEngine:
     batch_size = ITEMS
+    mixed_texts: int | None = None
 
     def __init__(self, towers: nn.Module, hardware: Hardware) -> None:
         hardware.place(towers)

@@ -56,6 +56,22 @@ def test_int8_agrees_with_the_reference(model):
     assert np.abs(np.subtract(fast, exact)).mean() < 0.03
 
 
+def test_texts_of_unequal_width_can_share_a_batch():
+    """As the GPU engine batches them."""
+    embeddings = Classifier.load(engine="reference").scorer.embeddings
+    texts = [" ".join(CLAIM.lower().split()[:count]) for count in (1, 5, 12)] + ["word " * 60]
+    apart = embeddings.of([], texts)[1]
+    embeddings.cache.clear()
+    embeddings.engine.mixed_texts = 3
+    tokens = [embeddings.windows.tokens(text) for text in texts]
+    assert (len(embeddings.layout.groups(tokens)), embeddings.layout.groups(tokens, 3)) == (
+        4,
+        [[3, 2, 1], [0]],
+    )
+    for text, vector in embeddings.of([], texts)[1].items():
+        assert vector == pytest.approx(apart[text], abs=1e-3)
+
+
 def test_case_and_invisible_characters_do_not_change_a_score(model):
     disguises = CLAIM.upper(), "\u200b".join(CLAIM), "\u200b" * 5000 + CLAIM, " " * 5000 + CLAIM
     assert {verdict(model, text).score for text in disguises} == {verdict(model, CLAIM).score}

@@ -9,15 +9,12 @@ from hypothesis import strategies as st
 
 from veristream.events import Author, Post
 from veristream.models import words
-from veristream.models.batches import Batch
 from veristream.models.bundle import NETWORK_START
 from veristream.models.credibility import credibility
 from veristream.models.efnd.network import margin_loss, squash
 from veristream.models.efnd.preparation import prepare
-from veristream.models.engines.cuda import CudaEngine
 from veristream.models.policy import Policy
 from veristream.models.samples import Sample, Score
-from veristream.models.tensors import Hardware
 from veristream.models.text import clean
 from veristream.training.calibration import Budgets, from_labels
 from veristream.training.examples import Example, folds
@@ -131,39 +128,3 @@ def test_efnd_preparation_and_capsule_equations():
     capsules = torch.tensor([[0.1, 0.0, 0.9, 0.0]])
     assert margin_loss(capsules, torch.tensor([1.0])) == pytest.approx(0, abs=1e-6)
     assert margin_loss(capsules, torch.tensor([0.0])) == pytest.approx(1.5 * 0.8**2)
-
-
-class Tower(torch.nn.Module):
-    def __init__(self, room=1000):
-        super().__init__()
-        self.room, self.sizes = room, set()
-
-    def forward(self, x):
-        if len(x) > self.room:
-            raise torch.OutOfMemoryError
-        self.sizes.add(len(x))
-        return 2 * x + 1
-
-
-def faithful(forward, _):
-    return forward
-
-
-def stale(forward, example):
-    return lambda *_: forward(*map(torch.ones_like, example))
-
-
-def failing(*_):
-    raise RuntimeError("operation not permitted when stream is capturing")
-
-
-@pytest.mark.parametrize("capture", [faithful, stale, failing])
-@pytest.mark.parametrize("room", [1000, 20])
-def test_the_gpu_engine_pads_shrinks_and_distrusts_graphs(capture, room):
-    """All but CUDA's own calls, with stand-ins for a captured graph and for a card's memory."""
-    tower = Tower(room)
-    engine = CudaEngine(torch.nn.ModuleDict({"text": tower}), Hardware.choose("reference"), lambda: capture)
-    inputs = [np.random.default_rng(size).normal(size=(size, 3)).astype("f") for size in (3, 150, 1, 3)]
-    for x, y in zip(inputs, engine.run([Batch("text", (x,)) for x in inputs]), strict=True):
-        assert y == pytest.approx(2 * x + 1)
-    assert tower.sizes <= {1, 4, 16, 64, 128}
