@@ -6,8 +6,11 @@ VeristreamError
 │   └── ImageError  one image is unusable: its post is degraded
 ├── SettingsError   a flag or an environment variable is wrong
 ├── BundleError     a model is missing, damaged or from a newer release
+├── StageError      a stage fails on every post
 └── ServiceError    Kafka, Redis or a download failed
 """
+
+from veristream.codes import Degraded, Failure
 
 
 class VeristreamError(Exception):
@@ -18,24 +21,21 @@ class InputError(VeristreamError):
     """A post, an image or a file is bad."""
 
 
-class CodedInputError(InputError):
-    """Bad input with the short code that dead letters and verdicts carry."""
-
-    def __init__(self, code: str, detail: str) -> None:
-        super().__init__(detail)
-        self.code = code
-
-
-class PostError(CodedInputError):
+class PostError(InputError):
     """Nothing can be scored."""
 
-    def __init__(self, code: str, detail: str, post_id: str | None = None) -> None:
-        super().__init__(code, detail)
+    def __init__(self, code: Failure, detail: str, post_id: str | None = None) -> None:
+        super().__init__(detail)
+        self.code = code
         self.post_id = post_id
 
 
-class ImageError(CodedInputError):
+class ImageError(InputError):
     """One image is unusable."""
+
+    def __init__(self, code: Degraded, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
 
 
 class SettingsError(VeristreamError):
@@ -44,6 +44,10 @@ class SettingsError(VeristreamError):
 
 class BundleError(VeristreamError):
     """A model is missing, damaged or from a newer release."""
+
+
+class StageError(VeristreamError):
+    """A stage fails on every post."""
 
 
 class ServiceError(VeristreamError):

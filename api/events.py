@@ -1,4 +1,4 @@
-"""The records on the topics. `veristream.parsing` reads the looser spellings that producers send."""
+"""The records on the topics. `veristream.sources` reads the looser spellings that producers send."""
 
 import hashlib
 from datetime import datetime

@@ -4,17 +4,18 @@
 MESSAGE_BYTES = 16 * 2**20
 NESTING = 64
 ID_CHARS = 1024
+TOPIC_CHARS = 249  # Kafka's own limit
 
 # Past this, a line of a file is a bad line.
 LINE_CHARS = 64 * 2**20
 
-# Past these, the excess is skipped.
+# Past these, the excess is skipped, and the verdict is at least `review`.
 TEXT_CHARS = 200_000  # for `text` and for `body`, each
+MARKS = 256  # combining marks in a row, since normalising them takes quadratic time
 IMAGES = 20
 URL_CHARS = 8192
 IMAGE_BYTES = 32 * 2**20
 IMAGE_PIXELS = 110_000_000
 IMAGE_SIDE = 65_535  # a line of pixels costs far more to resize than a square of as many
-
-# A `degraded` code with this ending says that content went unread, so the post is at least `review`.
-OVER_LIMIT = "_over_limit"
+DECODE_SECONDS = 10.0  # of CPU, for all of a post's images
+DECODE_BYTES = 700 * 2**20  # of memory, for one image

@@ -1,6 +1,6 @@
 """Checks the GPU engine's parity for all three architectures, and its speed beside transformers.
 
-    python benchmarks/gpu.py [--posts 20000] [--workers 8] [--loaders 16]
+    python benchmarks/gpu.py [--posts 40000] [--workers 8] [--loaders 16]
 
 It needs no network, Kafka or data: the networks are the real ones with random weights, and the posts are made
 up. It exits with 1 if the engine's outputs differ from full-precision torch on the CPU, or if a graph
@@ -14,12 +14,11 @@ import multiprocessing
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from base64 import b64encode
 from pathlib import Path
 
 import numpy as np
 import torch
-from more_itertools import chunked
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import SiglipConfig, SiglipModel
@@ -27,11 +26,16 @@ from transformers import SiglipConfig, SiglipModel
 from veristream.events import Post
 from veristream.models.batches import TextLayout, image_batch
 from veristream.models.bundle import Bundle
-from veristream.models.classifier import Classifier, Decoder
+from veristream.models.classifier import Classifier, PictureFormat
+from veristream.models.cores import usable_cores
 from veristream.models.efnd.network import Efnd
 from veristream.models.encoder import DualEncoder
 from veristream.models.engines.choice import torch_engine
-from veristream.models.samples import Sample
+from veristream.pipeline.in_order import in_order
+from veristream.pipeline.item import Item
+from veristream.pipeline.media.decoders import Decoders
+from veristream.pipeline.media.loader import MediaLoader
+from veristream.pipeline.stage import Resources
 
 WORDS = [f"w{number}" for number in range(5000)]
 TOLERANCE = 0.05  # of an embedding's length
@@ -83,7 +87,7 @@ def parity(bundle, engine):
         ("efnd", None, 256),
     ):
         towers = DualEncoder.merged(spec, adapter) if spec else Efnd(10).eval()
-        batches = [image_batch([Decoder(size)(data) for data, _ in posts])]
+        batches = [image_batch([PictureFormat(size)(data) for data, _ in posts])]
         reference = torch_engine(towers, "reference")
         expected = reference.run(batches)
         if spec:
@@ -102,7 +106,7 @@ def short_of_memory(bundle):
     """With too little memory for a full batch, the engine must still answer, and answer the same."""
     spec = bundle.manifest.encoder
     engine = torch_engine(DualEncoder.merged(spec, bundle.weights("encoder")), "cuda")
-    batch = image_batch([Decoder(spec.image_size)(data) for data, _ in made_up(128, 0)])
+    batch = image_batch([PictureFormat(spec.image_size)(data) for data, _ in made_up(128, 0)])
     gc.collect()
     torch.cuda.empty_cache()
     failures = torch.cuda.memory_stats()["num_ooms"]
@@ -116,31 +120,34 @@ def short_of_memory(bundle):
     return failures > 0 and error <= TOLERANCE and not engine.uncaptured
 
 
-def serve(model, engine, count, seed, barrier):
-    """One worker's share, from JPEG bytes to verdicts. The next batch is decoded while this one is scored."""
+def serve(model, engine, count, decoders, seed, barrier):
+    """One worker's share, through the whole pipeline, with each JPEG inline."""
     torch.set_num_threads(1)
     classifier = Classifier.load(model, engine=engine)
-
-    def score(posts):
-        with ThreadPoolExecutor(2) as pool:
-            pictures = pool.map(classifier.picture, [data for data, _ in posts])
-            for texts in chunked((text for _, text in posts), classifier.batch_size):
-                classifier.classify([Sample(Post(id="p", text=text), [next(pictures)]) for text in texts])
-
-    score(made_up(count // 2, 1000 + seed))  # captures the graphs
-    posts = made_up(count, seed)
-    barrier.wait()
-    score(posts)
+    for timed, posts in enumerate(
+        [made_up(count // 2, 1000 + seed), made_up(count, seed)]
+    ):  # first, the graphs
+        posts = [
+            Post(id="p", text=text, images=[{"base64": b64encode(data).decode()}]) for data, text in posts
+        ]
+        media = MediaLoader(decoders=Decoders(decoders))
+        media.decoders.warm()
+        time.sleep(1)
+        if timed:
+            barrier.wait()
+        scored = sum(
+            item.score is not None for item in in_order(map(Item, posts), Resources(media, classifier))
+        )
+        assert scored == len(posts)
     barrier.wait()
 
 
 def ours(bundle, engine, count, workers):
     context = multiprocessing.get_context("spawn")
     barrier = context.Barrier(workers + 1, timeout=600)
+    share = str(bundle.folder), engine, count // workers, max(1, usable_cores() // workers)
     for seed in range(workers):
-        context.Process(
-            target=serve, args=(str(bundle.folder), engine, count // workers, seed, barrier)
-        ).start()
+        context.Process(target=serve, args=(*share, seed, barrier)).start()
     barrier.wait()
     began = time.perf_counter()
     barrier.wait()
@@ -176,7 +183,7 @@ def peer(base, device, count, loaders):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--posts", type=int, default=20_000)
+    parser.add_argument("--posts", type=int, default=40_000)
     parser.add_argument("--workers", type=int, default=8)
     parser.add_argument("--loaders", type=int, default=16)
     parser.add_argument("--cpu", action="store_true", help="try this script without a GPU")

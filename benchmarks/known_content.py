@@ -27,9 +27,13 @@ from veristream.events import Feedback, Image, Label, Post
 from veristream.models.classifier import Classifier
 from veristream.models.images import decode
 from veristream.models.samples import Picture, Sample
-from veristream.stream.moderation.index import CODE_BYTES
-from veristream.stream.moderation.judgement import KEPT_SIDE, Judgement
-from veristream.stream.moderation.known import Known
+from veristream.pipeline.item import Item
+from veristream.pipeline.matching.index import CODE_BYTES
+from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement
+from veristream.pipeline.matching.known import KnownPosts
+from veristream.pipeline.media.loader import MediaLoader
+from veristream.pipeline.stage import Resources
+from veristream.pipeline.stages.known_content import SIZE, KnownContent
 
 app = typer.Typer()
 chance = random.Random(1)
@@ -47,7 +51,7 @@ def sample(text: str, *pictures: np.ndarray, post_id: str = "new") -> Sample:
     return Sample(post, [Picture("", pixels) for pixels in pictures])
 
 
-def remember(known: Known, judged: Sample, label: Label = "fake") -> None:
+def remember(known: KnownPosts, judged: Sample, label: Label = "fake") -> None:
     feedback = Feedback(id="f", at=NOW, post_id=judged.post.id, label=label)
     known.add(Judgement.of(feedback, judged))
 
@@ -89,11 +93,11 @@ def detail(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(chance.choice([part, part[:, ::-1], part[::-1], np.rot90(part)]))
 
 
-def tally(known: Known, name: str, samples: list[Sample]) -> None:
+def tally(known: KnownPosts, name: str, samples: list[Sample]) -> None:
     started = time.process_time()
-    kinds = Counter(match.kind for match in map(known.match, samples) if match)
+    kinds = Counter(match.reason for match in map(known.match, samples) if match)
     each = (time.process_time() - started) / len(samples)
-    copies, near = kinds["copy"] / len(samples), (kinds.total() - kinds["copy"]) / len(samples)
+    copies, near = kinds["known_fake"] / len(samples), (kinds.total() - kinds["known_fake"]) / len(samples)
     print(f"| {name} | {len(samples):,} | {copies:.2%} | {near:.2%} | {each * 1000:.2f} ms |", flush=True)
 
 
@@ -112,7 +116,7 @@ def matching(
     texts = [*(row["text"] for row in plain[10_000:]), *dict.fromkeys(s for s in sentences if len(s) > 40)]
     originals = [decode(row["images"][0].read_bytes(), KEPT_SIDE) for row in judged]
 
-    known, before = Known(), psutil.Process().memory_info().rss
+    known, before = KnownPosts(), psutil.Process().memory_info().rss
     for number, (row, pixels) in enumerate(zip(judged, originals, strict=True)):
         remember(known, sample(row.get("text", ""), pixels, post_id=str(number)))
     for number, text in zip(range(len(judged), entries), texts, strict=False):
@@ -133,7 +137,7 @@ def matching(
         save_pairs(pairs, known, new_pictures + new_texts, [row.get("text", "") for row in judged] + texts)
 
 
-def save_pairs(folder: Path, known: Known, samples: list[Sample], texts: list[str]) -> None:
+def save_pairs(folder: Path, known: KnownPosts, samples: list[Sample], texts: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "texts.txt").open("w") as out:
         for number, each in enumerate(samples):
@@ -150,7 +154,8 @@ def save_pairs(folder: Path, known: Known, samples: list[Sample], texts: list[st
 
 @app.command()
 def gain(file: Path, model: str = "default") -> None:
-    classifier, known, seen = Classifier.load(model), Known(), set()
+    classifier, known, seen = Classifier.load(model), KnownPosts(), set()
+    stage = KnownContent(Resources(MediaLoader(), known=known))
     counts = Counter[tuple[str, str, str]]()
     ordered = sorted(rows([file]), key=lambda row: row["created_at"])
     for start in range(0, len(ordered), classifier.batch_size):
@@ -162,9 +167,11 @@ def gain(file: Path, model: str = "default") -> None:
             )
             for row in batch
         ]
-        for row, each, verdict in zip(batch, samples, classifier.classify(samples), strict=True):
-            counts["model", row["label"], verdict.decision] += 1
-            counts["with known content", row["label"], known.apply(each, verdict).decision] += 1
+        for row, each, score in zip(batch, samples, classifier.scorer.score(samples), strict=True):
+            item = Item(each.post, decoded=[{SIZE: picture} for picture in each.pictures])
+            stage.run([item])
+            for system, findings in (("model", []), ("with known content", item.findings)):
+                counts[system, row["label"], classifier.policy.verdict(item, score, findings).decision] += 1
             if not seen.issuperset(row["images"]):
                 seen.update(row["images"])
                 remember(known, each, row["label"])

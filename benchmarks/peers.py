@@ -16,12 +16,12 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}  # CI silences OpenVI
 import numpy as np
 import psutil
 
+from veristream.models.cores import usable_cores
 from veristream.models.hub import DEFAULT_BACKBONE
-from veristream.models.images import decoding_threads
 from veristream.paths import cache_path
 
 TOWERS = ("image", "text")
-CORES = decoding_threads()
+CORES = usable_cores()
 TRIAL, TIMED = 16, 96  # items
 
 

@@ -18,6 +18,7 @@ import psutil
 from aiokafka import TopicPartition
 
 from veristream.settings import Settings
+from veristream.terminal import table
 
 PARTITIONS = 4
 TEXT = "Breaking: officials confirm that the bridge will stay closed until further notice, post number"
@@ -26,9 +27,10 @@ TEXT = "Breaking: officials confirm that the bridge will stay closed until furth
 def ours(settings):
     from veristream.events import ModelId
     from veristream.models.classifier import Classifier
-    from veristream.models.policy import Policy
     from veristream.models.samples import Score
-    from veristream.stream.worker import run_worker
+    from veristream.models.thresholds import Thresholds
+    from veristream.moderation.consumer import serve_feedback
+    from veristream.stream.worker.service import run_worker
 
     class Trivial:
         """One post in ten is flagged, and so written twice."""
@@ -38,7 +40,9 @@ def ours(settings):
         def score(self, samples):
             return [Score(5.0 if sample.post.text.endswith("0") else -5.0) for sample in samples]
 
-    run_worker(settings, Classifier(Trivial(), Policy(), ModelId(name="trivial", version="1")))
+    run_worker(
+        settings, Classifier(Trivial(), Thresholds(), ModelId(name="trivial", version="1")), serve_feedback
+    )
 
 
 def bare(settings):
@@ -79,8 +83,8 @@ def post(number, with_author):
 
 async def measure(settings, contender, count, with_authors, folder):
     from veristream.stream.client import AsyncClient
-    from veristream.stream.reader import new_consumer
-    from veristream.stream.topics import create_topics
+    from veristream.stream.kafka.reader import new_consumer
+    from veristream.stream.kafka.topics import create_topics
 
     await create_topics(settings, partitions=PARTITIONS)
     async with AsyncClient(settings) as client:
@@ -143,9 +147,8 @@ def main():
             results[name]["ratio"] = round(ratio, 2)
     if arguments.json:
         return print(json.dumps(results, indent=2))
-    print(f"{'':20} {'posts/s':>8} {'CPU µs':>8} {'MB first':>8} {'MB last':>8} {'MB peak':>8} {'ratio':>8}")
-    for name, result in results.items():
-        print(f"{name:20}", *(f"{value:8}" for value in result.values()))
+    header = ["", "posts/s", "CPU µs", "MB first", "MB last", "MB peak", "ratio"]
+    print(table([header, *([name, *result.values()] for name, result in results.items())]))
 
 
 if __name__ == "__main__":

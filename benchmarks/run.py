@@ -27,11 +27,11 @@ from workloads import Workloads, reader, rows
 
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient
+from veristream.stream.kafka.reader import new_consumer
+from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import Kafka, Redis
 from veristream.stream.local.process import free_port
 from veristream.stream.local.stack import environment
-from veristream.stream.reader import new_consumer
-from veristream.stream.topics import create_topics
 from veristream.training.replay import Replay
 
 PARTITIONS = 4
@@ -76,12 +76,13 @@ async def throughput(settings, posts, until=None, judged=()):
                 pass
             process.suspend()
             sent = await client.send(posts)
+        children = process.children()  # the decoders
         began, done, memory = time.monotonic(), 0, []
         process.resume()
         async with asyncio.timeout(900):
             while done < (until or sent):
                 done = await written() - before
-                memory.append(process.memory_info().rss // 2**20)
+                memory.append(sum(one.memory_info().rss for one in (process, *children)) // 2**20)
         rate = done / (time.monotonic() - began)
     return (
         rate,
@@ -138,7 +139,6 @@ def run_peers(data, folder, accuracy):
 def show_accuracy(data, folder, settings):
     """The peers have no head, so they share a linear probe that is fitted on the stock encoders' outputs."""
     from veristream.models.classifier import Classifier
-    from veristream.training.evaluation import scored
     from veristream.training.examples import folds, labels, load_examples
     from veristream.training.papers.frozen import pooled, probe
 
@@ -153,8 +153,8 @@ def show_accuracy(data, folder, settings):
         )
         print(f"{name}: accuracy {np.mean((scores >= 0.5) == fake):.3f} on Fakeddit")
     model = Classifier.load(settings.model, engine=settings.engine)
-    scores = np.array([verdict.score for _, verdict in scored(reader.samples(test, model.picture), model)])
-    print(f"veristream: accuracy {np.mean((scores >= model.policy.fake) == fake):.3f} on Fakeddit")
+    scores = np.array([verdict.score for _, _, verdict in reader.verdicts(test, model)])
+    print(f"veristream: accuracy {np.mean((scores >= model.thresholds.fake) == fake):.3f} on Fakeddit")
 
 
 async def run_ours(settings, work, peers, parts):

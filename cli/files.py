@@ -1,12 +1,13 @@
 """The options of every command that reads a file of posts."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from veristream.cli.options import Command, text_flag, texts_flag, with_flags
 from veristream.terminal import printable
 
 if TYPE_CHECKING:
@@ -14,39 +15,30 @@ if TYPE_CHECKING:
 
 BAD_LINES = 3  # the exit status when the work was done, but for some lines
 
-Fields = Annotated[
-    list[str] | None,
-    typer.Option(
+FLAGS = {
+    "field": texts_flag(
         "--field",
-        metavar="OURS=THEIRS",
-        help="Where the file keeps one of our fields, as text=message or author.id=user.id. May be repeated.",
+        "OURS=THEIRS",
+        "Where the file keeps one of our fields, as text=message or author.id=user.id.",
     ),
-]
-FakeLabels = Annotated[
-    list[str] | None,
-    typer.Option("--fake-label", metavar="WORD", help="A label that means fake. May be repeated."),
-]
-RealLabels = Annotated[
-    list[str] | None,
-    typer.Option("--real-label", metavar="WORD", help="A label that means real. May be repeated."),
-]
-ImageHosts = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--image-host",
-        metavar="HOST",
-        envvar="VERISTREAM_IMAGE_HOSTS",
-        help="A host or network of your own that may serve images. May be repeated.",
+    "fake": texts_flag("--fake-label", "WORD", "A label that means fake."),
+    "real": texts_flag("--real-label", "WORD", "A label that means real."),
+    "image_host": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--image-host",
+            metavar="HOST",
+            envvar="VERISTREAM_IMAGE_HOSTS",
+            help="A host or network of your own that may serve images. May be repeated.",
+        ),
+    ],
+    "encoding": text_flag(
+        "--encoding", "NAME", "For a file that is neither UTF-8 nor UTF-16, such as cp1252."
     ),
-]
-Encoding = Annotated[
-    str | None,
-    typer.Option(
-        "--encoding",
-        metavar="NAME",
-        help="For a file that is neither UTF-8 nor UTF-16, such as cp1252.",
-    ),
-]
+}
+TO_SEND = ("field", "encoding")
+TO_SCORE = (*TO_SEND, "image_host")
+LABELLED = (*TO_SCORE, "fake", "real")
 
 
 def warn(message: str) -> None:
@@ -54,26 +46,22 @@ def warn(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def with_reader(*names: str) -> Callable[[Command], Command]:
+    """Give a command the named flags, and hand it their Reader as `reader`."""
+    return with_flags("reader", {name: FLAGS[name] for name in names}, _reading)
+
+
 @contextmanager
-def reading(
-    fields: list[str] | None = None,
-    fake: list[str] | None = None,
-    real: list[str] | None = None,
-    image_hosts: list[str] | None = None,
-    encoding: str | None = None,
-) -> Iterator["Reader"]:
-    """Yield a reader. Afterwards say what was missing, and exit with BAD_LINES if any line was skipped."""
+def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
+    """Afterwards say what was missing, and exit with BAD_LINES if any line was skipped."""
     from veristream.fields import parse_fields
     from veristream.training.loaders import Reader
 
-    hosts = [host for listed in image_hosts or () for host in listed.split(",") if host]
     reader = Reader(
-        fields=parse_fields(fields or ()),
-        fake=fake or (),
-        real=real or (),
-        image_hosts=hosts,
-        encoding=encoding,
+        fields=parse_fields(given.pop("field", ())),
+        image_hosts=[host for listed in given.pop("image_host", ()) for host in listed.split(",") if host],
         warn=warn,
+        **given,
     )
     yield reader
     warn(reader.tally.summary())

@@ -16,6 +16,7 @@ from veristream.terminal import printable
 if TYPE_CHECKING:
     from veristream.events import DeadLetter, Post, Verdict
     from veristream.settings import Settings
+    from veristream.training.loaders import Reader
 
 app = typer.Typer()
 
@@ -25,11 +26,11 @@ EXCERPT_CHARS = 60
 
 @app.command()
 @with_settings("model", "engine", "may_flag", "image_hosts")
+@files.with_reader(*files.TO_SEND)
 def demo(
+    reader: "Reader",
     settings: "Settings",
     file: Annotated[Path | None, typer.Argument(help="A file of posts. Default: our examples.")] = None,
-    field: files.Fields = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Start Kafka, Redis and a worker, stream some posts through them, show the verdicts, and stop."""
     from tempfile import TemporaryDirectory
@@ -38,16 +39,13 @@ def demo(
     from veristream.examples import POSTS
     from veristream.stream.local.demo import stream_posts
     from veristream.stream.local.stack import local_stack
-    from veristream.stream.logs import configure_logs
+    from veristream.stream.worker.logs import configure_logs
 
     quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "error"}
     settings = settings.replace(fields={}, http="off", **quiet)
     configure_logs(settings)
     table = _Table()
-    with (
-        files.reading(field, encoding=encoding) as reader,
-        TemporaryDirectory(prefix="veristream-") as folder,
-    ):
+    with TemporaryDirectory(prefix="veristream-") as folder:
         rows = iter(reader.rows([file or POSTS], labels="ignored"))
         if not (first := list(islice(rows, 1))):  # a wrong file should not have to wait for the servers
             raise InputError(f"{file} has no posts")
@@ -110,10 +108,10 @@ def up(
 
     from platformdirs import user_data_path
 
-    from veristream.settings import OFF
+    from veristream.moderation.page import check_page, serve_page
+    from veristream.settings.values import OFF
     from veristream.stream.local.stack import local_stack
-    from veristream.stream.logs import configure_logs
-    from veristream.stream.page import check_page, serve_page
+    from veristream.stream.worker.logs import configure_logs
 
     configure_logs(settings)
     folder = (data or user_data_path("veristream")).absolute()
@@ -135,8 +133,8 @@ def up(
             announce(OFF)
             await asyncio.Event().wait()
         async with serve_page(local) as page:
-            announce(page.url + (" (add ?token= and your token)" if local.page_token else ""))
-            await asyncio.gather(*page.tasks)
+            announce(page + (" (add ?token= and your token)" if local.page_token else ""))
+            await asyncio.Event().wait()
 
     files.warn("Starting Kafka, Redis and a worker…")
     with (

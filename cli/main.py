@@ -1,12 +1,12 @@
 """The `veristream` command."""
 
+import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from veristream.cli import local, moderate, scoring, streaming, train
-from veristream.cli.exit import leave
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
 
@@ -35,12 +35,23 @@ def veristream(
     """A streaming misinformation classifier: posts in on Kafka, verdicts out."""
 
 
-def main() -> None:
+def main() -> NoReturn:
+    """Skips Python's own shutdown, which would wait for a thread that is loading or stuck in native code."""
+    status = 1
     try:
         app(prog_name="veristream")
+    except SystemExit as done:
+        status = int(done.code or 0)
     except VeristreamError as error:
         print(f"veristream: {printable(str(error))}", file=sys.stderr)
-        leave(1)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    for stream in (sys.stderr, sys.stdout):
+        try:
+            stream.flush()
+        except OSError:  # the output is not whole
+            status = status or 1
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import typer
 
 from veristream.cli.options import KAFKA, with_settings
 from veristream.errors import InputError, SettingsError
-from veristream.terminal import printable
+from veristream.terminal import printable, table
 
 if TYPE_CHECKING:
     from veristream.events import Label
@@ -35,7 +35,7 @@ def feedback(
     """Label posts as fake or real, or withdraw their labels."""
     import asyncio
 
-    from veristream.stream.moderation.labelling import label_posts
+    from veristream.moderation.labelling import label_posts
 
     labels: dict[Choice, Label] = {Choice.fake: "fake", Choice.real: "real"}
     posts = list(dict.fromkeys(post_ids))
@@ -49,7 +49,7 @@ def export(settings: "Settings", file: Annotated[Path, typer.Argument(dir_okay=F
     """Write moderators' labels as a file for train, calibrate and evaluate."""
     import asyncio
 
-    from veristream.stream.moderation import archive
+    from veristream.moderation import archive
 
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ def forget(
     """Delete what is held on a post, or on an author and their posts."""
     import asyncio
 
-    from veristream.stream.moderation import archive
+    from veristream.moderation import archive
 
     if not (post or author):
         raise SettingsError("Name what to delete with --post or --author")
@@ -92,7 +92,7 @@ def compare(
     """Compare a shadow model's decisions with the live model's."""
     import asyncio
 
-    from veristream.stream.moderation import comparison
+    from veristream.moderation import comparison
 
     if not shadow:
         raise SettingsError("Name the shadow to compare")
@@ -105,13 +105,12 @@ def _count(number: int, noun: str) -> str:
 
 
 def _describe(report: dict[str, Any]) -> list[str]:
-    def table(title: str, rows: dict[str, dict[str, int]]) -> list[str]:
-        lines = {title: ["flag", "review", "allow"]} | {
-            name: [*map(str, r.values())] for name, r in rows.items()
-        }
+    def counts(title: str, rows: dict[str, dict[str, int]]) -> list[str]:
         return [
             "",
-            *(f"{name:<24}" + "".join(f"{cell:>9}" for cell in cells) for name, cells in lines.items()),
+            table(
+                [[title, "flag", "review", "allow"], *([name, *row.values()] for name, row in rows.items())]
+            ),
         ]
 
     def opinion(side: dict[str, Any]) -> str:
@@ -123,10 +122,10 @@ def _describe(report: dict[str, Any]) -> list[str]:
         f"Left out: {report['decided_by_match']} decided by known content, "
         f"{report['shadow_only']} without a live verdict"
     )
-    lines += table("shadow:", {f"live {name}": row for name, row in report["decisions"].items()})
+    lines += counts("shadow:", {f"live {name}": row for name, row in report["decisions"].items()})
     for label, sides in report["labelled"].items():
         if any(sides["live"].values()):
-            lines += table(f"Labelled {label}:", sides)
+            lines += counts(f"Labelled {label}:", sides)
     if report["disagreements"]:
         lines += ["", "The widest disagreements (live, shadow):"]
     return lines + [

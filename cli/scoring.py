@@ -47,27 +47,24 @@ KeepSeen = Annotated[bool, typer.Option("--keep-seen", help="Also count rows tha
 
 @app.command()
 @with_settings("model", "engine", "may_flag")
+@files.with_reader(*files.TO_SCORE)
 def classify(
+    reader: "Reader",
     settings: "Settings",
     sources: Sources,
-    field: files.Fields = None,
-    image_host: files.ImageHosts = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Score posts without a broker: one verdict a line, in input order."""
-    from veristream.training.evaluation import scored
-
-    with files.reading(field, None, None, image_host, encoding) as reader:
-        rows = _started(reader.rows(sources, "ignored"))
-        classifier = _classifier(settings)
-        for _, verdict in scored(reader.samples(rows, classifier.picture), classifier):
-            print(verdict.model_dump_json(ensure_ascii=True))
-        sys.stdout.flush()
+    rows = _started(reader.rows(sources, "ignored"))
+    for _, _, verdict in reader.verdicts(rows, _classifier(settings)):
+        print(verdict.model_dump_json(ensure_ascii=True))
+    sys.stdout.flush()
 
 
 @app.command()
 @with_settings("model", "engine")
+@files.with_reader(*files.LABELLED)
 def evaluate(
+    reader: "Reader",
     settings: "Settings",
     sources: Sources,
     as_json: AsJson = False,
@@ -75,30 +72,27 @@ def evaluate(
     predictions: PredictionsPath = None,
     report: ReportPath = None,
     keep_seen: KeepSeen = False,
-    field: files.Fields = None,
-    fake_label: files.FakeLabels = None,
-    real_label: files.RealLabels = None,
-    image_host: files.ImageHosts = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Measure a model on labelled posts."""
-    from veristream.training.evaluation import Evaluation, scored
+    from veristream.training.evaluation import Evaluation
 
     _check_outputs(sources, predictions, report)
-    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
-        rows = _started(reader.rows(sources, "required"))
-        model = _classifier(settings)
-        with _predictions(predictions) as out, _counter("Scored") as tick:
-            evaluation = Evaluation(model.policy, model.trained_on, keep_seen=keep_seen, predictions=out)
-            for row, verdict in scored(evaluation.unseen(reader.samples(rows, model.picture)), model):
+    rows = _started(reader.rows(sources, "required"))
+    model = _classifier(settings)
+    with _predictions(predictions) as out, _counter("Scored") as tick:
+        evaluation = Evaluation(model.thresholds, model.trained_on, keep_seen=keep_seen, predictions=out)
+        for row, sample, verdict in reader.verdicts(rows, model):
+            if evaluation.counts(sample):
                 evaluation.add(row, verdict)
-                tick()
-        _show(evaluation, evaluation.figures(prevalence), reader, sources, report, as_json)
+            tick()
+    _show(evaluation, evaluation.figures(prevalence), reader, sources, report, as_json)
 
 
 @app.command()
 @with_settings(*KAFKA, "posts_topic", "model")
+@files.with_reader(*files.LABELLED)
 def replay(
+    reader: "Reader",
     settings: "Settings",
     sources: Sources,
     rate: Annotated[
@@ -114,11 +108,6 @@ def replay(
     predictions: PredictionsPath = None,
     report: ReportPath = None,
     keep_seen: KeepSeen = False,
-    field: files.Fields = None,
-    fake_label: files.FakeLabels = None,
-    real_label: files.RealLabels = None,
-    image_host: files.ImageHosts = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Measure the running workers on labelled posts, through Kafka. --model names what they serve."""
     import asyncio
@@ -126,35 +115,34 @@ def replay(
 
     from veristream.models.bundle import Bundle
     from veristream.training.evaluation import Evaluation
-    from veristream.training.replay import Replay, key_only
+    from veristream.training.replay import KEYS_ONLY, Replay
 
     _check_outputs(sources, predictions, report)
     bundle = Bundle.open(settings.model)
     run = Replay(settings, rate=rate, timeout=timeout)
-    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
-        samples = reader.samples(_started(reader.rows(sources, "required")), key_only)
-        with _predictions(predictions) as out, _counter("Answered") as tick:
-            policy = bundle.manifest.policy
-            evaluation = Evaluation(policy, bundle.trained_on, keep_seen=keep_seen, predictions=out)
+    samples = reader.samples(_started(reader.rows(sources, "required")), KEYS_ONLY)
+    with _predictions(predictions) as out, _counter("Answered") as tick:
+        thresholds = bundle.manifest.policy
+        evaluation = Evaluation(thresholds, bundle.trained_on, keep_seen=keep_seen, predictions=out)
 
-            def add(row: "Row", verdict: "Verdict") -> None:
-                evaluation.add(row, verdict)
-                tick()
+        def add(row: "Row", verdict: "Verdict") -> None:
+            evaluation.add(row, verdict)
+            tick()
 
-            rows = (row for row, _ in evaluation.unseen(samples))
-            asyncio.run(run.run(rows, partial(reader.inlined, counted=True), add))
-        figures = evaluation.figures(prevalence) | run.figures()
-        expected = f"{bundle.id.name} {bundle.id.version}"
-        figures["warnings"] = [
-            f"Warning: workers serve {served}, but the threshold and the training rows are those of "
-            f"{expected}. Pass the workers' bundle as --model."
-            for served in figures["models"]
-            if served != expected
-        ]
-        _show(evaluation, figures, reader, sources, report, as_json)
-        if lost := len(figures["unanswered"]):
-            raise ServiceError(f"{lost} of {figures['sent']} posts got no answer")
-        reader.tally.bad_lines += len(figures["dead_letters"])
+        rows = (row for row, sample in samples if evaluation.counts(sample))
+        asyncio.run(run.run(rows, partial(reader.inlined, counted=True), add))
+    figures = evaluation.figures(prevalence) | run.figures()
+    expected = f"{bundle.id.name} {bundle.id.version}"
+    figures["warnings"] = [
+        f"Warning: workers serve {served}, but the threshold and the training rows are those of "
+        f"{expected}. Pass the workers' bundle as --model."
+        for served in figures["models"]
+        if served != expected
+    ]
+    _show(evaluation, figures, reader, sources, report, as_json)
+    if lost := len(figures["unanswered"]):
+        raise ServiceError(f"{lost} of {figures['sent']} posts got no answer")
+    reader.tally.bad_lines += len(figures["dead_letters"])
 
 
 def _classifier(settings: "Settings") -> "Classifier":
@@ -220,9 +208,6 @@ def _show(
     if report:
         from veristream.training.report import render
 
-        with reader.store() as store:
-            page = render(
-                ", ".join(source.name for source in sources), evaluation, figures, reader.tally, store
-            )
+        page = render(", ".join(source.name for source in sources), evaluation, figures, reader)
         report.write_text(page, "utf-8", "replace")
         files.warn(f"Wrote {report}")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veristream.cli import files
-from veristream.cli.exit import leave
 from veristream.cli.options import KAFKA, SCORING, with_settings
 from veristream.terminal import printable
 
 if TYPE_CHECKING:
     from veristream.events import DeadLetter, Verdict
     from veristream.settings import Settings
+    from veristream.training.loaders import Reader
 
 app = typer.Typer()
 WIRING = (*KAFKA, "redis", "posts_topic", "group", "shadow")
@@ -45,12 +45,12 @@ def worker(settings: "Settings") -> None:
     """
     if settings.shadow and settings.until:
         return _rescore(settings, [])
-    from veristream.stream.logs import configure_logs
-    from veristream.stream.worker import run_worker
+    from veristream.moderation.consumer import serve_feedback
+    from veristream.stream.worker.logs import configure_logs
+    from veristream.stream.worker.service import run_worker
 
     configure_logs(settings)
-    run_worker(settings)
-    leave(0)
+    run_worker(settings, feedback=serve_feedback)
 
 
 @app.command()
@@ -65,7 +65,7 @@ def topics(
     """Create the missing topics."""
     import asyncio
 
-    from veristream.stream.topics import create_topics
+    from veristream.stream.kafka.topics import create_topics
 
     created = asyncio.run(create_topics(settings, partitions=partitions, replication=replication))
     for name in filter(None, settings.topics):
@@ -78,7 +78,7 @@ def check(settings: "Settings") -> None:
     """Try Kafka, Redis, the model and the posts' fields. Changes nothing."""
     import asyncio
 
-    from veristream.stream.check import check
+    from veristream.stream.worker.check import check
 
     async def show() -> bool:
         passed = True
@@ -87,23 +87,23 @@ def check(settings: "Settings") -> None:
             passed &= ok
         return passed
 
-    leave(0 if asyncio.run(show()) else 1)
+    raise typer.Exit(0 if asyncio.run(show()) else 1)
 
 
 @app.command()
 @with_settings(*KAFKA, "posts_topic")
+@files.with_reader(*files.TO_SEND)
 def send(
+    reader: "Reader",
     settings: "Settings",
     file: Annotated[Path, typer.Argument(help="A file or folder of posts, or - for standard input.")],
     authors: Annotated[bool, typer.Option("--authors", help="The file holds profiles, to backfill.")] = False,
-    field: files.Fields = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Send a file's posts, or its authors' profiles, to Kafka. Photos are shrunk if the topic needs it."""
     from veristream.errors import InputError
     from veristream.stream.client import Client
 
-    with files.reading(field, encoding=encoding) as reader, Client(settings) as client:
+    with Client(settings) as client:
 
         def skip(error: InputError) -> None:
             reader.tally.bad_lines += 1
@@ -154,8 +154,8 @@ def rescore(
 
 
 def _rescore(settings: "Settings", only: list[Only]) -> None:
-    from veristream.stream.logs import configure_logs
-    from veristream.stream.rescore import rescore
+    from veristream.stream.worker.logs import configure_logs
+    from veristream.stream.worker.rescore import rescore
 
     configure_logs(settings)
     done = rescore(settings, only=[kind.value for kind in only])
@@ -164,7 +164,6 @@ def _rescore(settings: "Settings", only: list[Only]) -> None:
         print(f"{done.killers_skipped} posts that killed workers were left out: --only killers tries them")
     if done.expired:
         print(f"{done.expired} posts are no longer on {settings.topics.posts}")
-    leave(0)
 
 
 def _line(event: "Verdict | DeadLetter") -> str:

@@ -14,6 +14,7 @@ from veristream.errors import SettingsError
 if TYPE_CHECKING:
     from veristream.models.bundle import Bundle
     from veristream.settings import Settings
+    from veristream.training.loaders import Reader
 
 app = typer.Typer()
 
@@ -36,7 +37,9 @@ Prevalence = Annotated[
 
 @app.command()
 @with_settings("engine")
+@files.with_reader(*files.LABELLED)
 def train(
+    reader: "Reader",
     settings: "Settings",
     sources: Sources,
     out: Out,
@@ -72,16 +75,11 @@ def train(
     flag_budget: FlagBudget = 0.01,
     review_budget: ReviewBudget = 0.10,
     prevalence: Prevalence = None,
-    field: files.Fields = None,
-    fake_label: files.FakeLabels = None,
-    real_label: files.RealLabels = None,
-    image_host: files.ImageHosts = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Train a model on labelled posts. After an interruption, the same command resumes."""
     from veristream.models.bundle import NETWORK_START, Bundle
-    from veristream.training.calibration import Budgets
     from veristream.training.fitting.recipe import Recipe
+    from veristream.training.fitting.thresholds import Budgets
     from veristream.training.train import check_out, train
 
     budgets = Budgets(flag_budget, review_budget, prevalence)
@@ -98,27 +96,26 @@ def train(
         engine=settings.engine,
         network_start=network_start.replace(tzinfo=UTC) if network_start else inherited,
     )
-    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
-        encoder = None
-        if distil:
-            if recipe.arch != "fusion" or start_from:
-                raise SettingsError("--distil makes a new encoder for fusion, without --start-from")
-            from veristream.training.distil import distil as make
+    encoder = None
+    if distil:
+        if recipe.arch != "fusion" or start_from:
+            raise SettingsError("--distil makes a new encoder for fusion, without --start-from")
+        from veristream.training.distil import distil as make
 
-            check_out(out)
-            encoder = make(reader, sources, distil, recipe)
-        bundle = train(reader, sources, out, recipe, budgets, ordinary=ordinary or (), encoder=encoder)
-        validation = cast(dict[str, dict[str, Any]], bundle.manifest.metrics["validation"])
-        for name, figures in validation.items():
-            files.warn(
-                f"Validation, {name}: " + ", ".join(f"{key} {value}" for key, value in figures.items())
-            )
-        _written(bundle)
+        check_out(out)
+        encoder = make(reader, sources, distil, recipe)
+    bundle = train(reader, sources, out, recipe, budgets, ordinary=ordinary or (), encoder=encoder)
+    validation = cast(dict[str, dict[str, Any]], bundle.manifest.metrics["validation"])
+    for name, figures in validation.items():
+        files.warn(f"Validation, {name}: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
+    _written(bundle)
 
 
 @app.command()
 @with_settings("model", "engine")
+@files.with_reader(*files.LABELLED)
 def calibrate(
+    reader: "Reader",
     settings: "Settings",
     sources: Sources,
     out: Out,
@@ -129,23 +126,19 @@ def calibrate(
     flag_budget: FlagBudget = 0.01,
     review_budget: ReviewBudget = 0.10,
     prevalence: Prevalence = None,
-    field: files.Fields = None,
-    fake_label: files.FakeLabels = None,
-    real_label: files.RealLabels = None,
-    image_host: files.ImageHosts = None,
-    encoding: files.Encoding = None,
 ) -> None:
     """Copy a model with new thresholds, from your labels or from unlabelled traffic."""
     from veristream.training.calibrate import calibrate
-    from veristream.training.calibration import Budgets
+    from veristream.training.fitting.thresholds import Budgets
 
     target = Budgets(flag_budget, review_budget, prevalence) if review_share is None else review_share
-    with files.reading(field, fake_label, real_label, image_host, encoding) as reader:
-        _written(calibrate(reader, sources, settings.model, out, target, settings.engine))
+    _written(calibrate(reader, sources, settings.model, out, target, settings.engine))
 
 
 @app.command()
+@files.with_reader()
 def papers(
+    reader: "Reader",
     data: Annotated[
         Path, typer.Argument(metavar="DIR", help="Holds SET/train.* and SET/test.* for each set.")
     ],
@@ -159,13 +152,12 @@ def papers(
     from veristream.training.papers.runs import Runs
     from veristream.training.papers.tables import tables
 
-    with files.reading() as reader:
-        runs = Runs(reader, data, out, align)
-        runs.run(only)
-        print(tables(runs))
+    runs = Runs(reader, data, out, align)
+    runs.run(only)
+    print(tables(runs))
 
 
 def _written(bundle: "Bundle") -> None:
-    policy = bundle.manifest.policy
-    flag, review = ("never" if at > 1 else f"from {at:.3f}" for at in (policy.flag, policy.review))
-    files.warn(f"Wrote {bundle.folder}: flag {flag}, review {review}; {policy.method}")
+    thresholds = bundle.manifest.policy
+    flag, review = ("never" if at > 1 else f"from {at:.3f}" for at in (thresholds.flag, thresholds.review))
+    files.warn(f"Wrote {bundle.folder}: flag {flag}, review {review}; {thresholds.method}")

@@ -11,6 +11,9 @@ COPY api api
 COPY cli cli
 COPY examples examples
 COPY models models
+COPY moderation moderation
+COPY pipeline pipeline
+COPY sources sources
 COPY stream stream
 COPY training training
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt .

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import chunked, sliced
 from numpy.typing import NDArray
 
 from veristream.models.bundle import EncoderSpec, Weights
@@ -27,8 +27,8 @@ class Batch(NamedTuple):
         return len(self.inputs[0])
 
     def split(self, size: int) -> list["Batch"]:
-        starts = range(0, self.size, size)
-        return [Batch(self.tower, tuple(part[at : at + size] for part in self.inputs)) for at in starts]
+        pieces = zip(*(sliced(array, size) for array in self.inputs), strict=True)
+        return [Batch(self.tower, inputs) for inputs in pieces]
 
 
 def image_batch(pictures: Sequence[Picture]) -> Batch:

@@ -18,7 +18,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from veristream.errors import BundleError
 from veristream.events import ModelId, digest
-from veristream.models.policy import Policy
+from veristream.models.thresholds import Thresholds
 
 FORMAT = 1
 SHIPPED = Path(__file__).parent / "shipped"
@@ -60,7 +60,7 @@ class Manifest(BaseModel):
     encoder: EncoderSpec | None = None
     head: dict[str, JsonValue] = {}  # the architecture's own settings
     network_start: datetime = NETWORK_START
-    policy: Policy = Policy()
+    policy: Thresholds = Thresholds()
     training: dict[str, JsonValue] = {}
     metrics: dict[str, JsonValue] = {}
     files: dict[str, str] = {}  # the SHA-256 of each weights file

@@ -3,7 +3,7 @@
 import numpy as np
 
 from veristream.models.bundle import Weights
-from veristream.models.heads import Judgement
+from veristream.models.heads import PairScores
 from veristream.models.pairs import Pairs, product
 
 
@@ -15,5 +15,5 @@ class LinearHead:
         self._weight = weights["weight"].astype(np.float32)
         self._bias = weights["bias"].astype(np.float32)
 
-    def judge(self, pairs: Pairs) -> Judgement:
-        return Judgement(product(np.hstack([pairs.image, pairs.text]), self._weight.T)[:, 0] + self._bias)
+    def judge(self, pairs: Pairs) -> PairScores:
+        return PairScores(product(np.hstack([pairs.image, pairs.text]), self._weight.T)[:, 0] + self._bias)

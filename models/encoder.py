@@ -150,12 +150,12 @@ class DualEncoder(nn.Module):
         self.image = ImageTower(spec, model)
         self.text = CompactTextTower(model) if spec.compact else TextTower(spec, model)
         if spec.lora:
-            from peft import LoraConfig, inject_adapter_in_model
+            from peft import LoraConfig, LoraModel
 
             config = LoraConfig(
                 r=spec.lora.rank, lora_alpha=cast(int, spec.lora.alpha), target_modules=spec.lora.targets
             )
-            inject_adapter_in_model(config, self)
+            self._merge = LoraModel(self, config, "default").merge_and_unload
         if isinstance(self.text, CompactTextTower):
             self.text.wording.requires_grad_(True)
             self.image.model.embeddings.position_embedding.requires_grad_(True)
@@ -166,9 +166,6 @@ class DualEncoder(nn.Module):
         """Load for serving: the adapter is added into the base weights, and costs nothing."""
         encoder = cls(spec)
         restore(encoder, weights)
-        for name, layer in list(encoder.named_modules()):
-            if hasattr(layer, "lora_A"):
-                adapted: Any = layer
-                adapted.merge()
-                encoder.set_submodule(name, adapted.get_base_layer())
+        if spec.lora:
+            encoder._merge()
         return encoder.requires_grad_(False)

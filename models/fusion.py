@@ -14,11 +14,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from veristream.codes import Reason
 from veristream.events import Signals
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, under
-from veristream.models.heads import Judgement
+from veristream.models.heads import PairScores
 from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Mask, Pairs, product, unit
 
 OPENING_CHARS = 1000
@@ -72,22 +73,24 @@ class Features:
 @dataclass(frozen=True)
 class View:
     needs: int
-    reason: str
+    reason: Reason
     read: Callable[[Features], list[Floats] | csr_array]  # dense blocks, or counts
 
 
 VIEWS = {
-    "text": View(TEXT, "wording", lambda f: [f.text]),
-    "wording": View(TEXT, "wording", lambda f: [f.wording]),
-    "words": View(TEXT, "wording", lambda f: words.words(f.pairs.windows)),
-    "letters": View(TEXT, "wording", lambda f: f.pairs.letters),
-    "image": View(IMAGE, "picture", lambda f: [f.image]),
-    "agreement": View(TEXT | IMAGE, "text_unlike_picture", lambda f: [f.agreement]),
-    "joint": View(TEXT | IMAGE, "text_with_picture", lambda f: [f.text, f.image, f.bilinear, f.agreement]),
-    "lead": View(TEXT | BODY, "article_wording", lambda f: [f.text, f.lead, f.similarity]),
-    "body_words": View(BODY, "article_wording", lambda f: f.of_bodies(words.words)),
-    "body_letters": View(BODY, "article_wording", lambda f: f.of_bodies(words.letters, OPENING_CHARS)),
-    "author": View(0, "author", lambda f: [f.pairs.author[:, 1:]]),
+    "text": View(TEXT, Reason.WORDING, lambda f: [f.text]),
+    "wording": View(TEXT, Reason.WORDING, lambda f: [f.wording]),
+    "words": View(TEXT, Reason.WORDING, lambda f: words.words(f.pairs.windows)),
+    "letters": View(TEXT, Reason.WORDING, lambda f: f.pairs.letters),
+    "image": View(IMAGE, Reason.PICTURE, lambda f: [f.image]),
+    "agreement": View(TEXT | IMAGE, Reason.TEXT_UNLIKE_PICTURE, lambda f: [f.agreement]),
+    "joint": View(
+        TEXT | IMAGE, Reason.TEXT_WITH_PICTURE, lambda f: [f.text, f.image, f.bilinear, f.agreement]
+    ),
+    "lead": View(TEXT | BODY, Reason.ARTICLE_WORDING, lambda f: [f.text, f.lead, f.similarity]),
+    "body_words": View(BODY, Reason.ARTICLE_WORDING, lambda f: f.of_bodies(words.words)),
+    "body_letters": View(BODY, Reason.ARTICLE_WORDING, lambda f: f.of_bodies(words.letters, OPENING_CHARS)),
+    "author": View(0, Reason.AUTHOR, lambda f: [f.pairs.author[:, 1:]]),
 }
 REASONS = list(dict.fromkeys(view.reason for view in VIEWS.values()))
 
@@ -136,7 +139,9 @@ class FusionHead:
     def weigh(self, pairs: Pairs, shown: int = TEXT | IMAGE | BODY) -> Weighed:
         """Inputs outside `shown` are hidden."""
         features = Features(pairs, self._rarity)
-        gate = self._weights["gate.weight"] * (features.gate_needs & shown > 0)
+        gate = self._weights["gate.weight"]
+        if shown != TEXT | IMAGE | BODY:
+            gate = gate * (features.gate_needs & shown > 0)
         shares = gate_shares(product(features.for_gate, gate.T) + self._weights["gate.bias"])
         weights = blend(self._weights["mix"], shares, pairs.has & shown)
         parts = weights[:, : len(self._columns)] * self._views(features)
@@ -147,10 +152,10 @@ class FusionHead:
             evidence += weights[:, -2:-1] * inherited.evidence
         return Weighed(features, shares, logits, evidence)
 
-    def judge(self, pairs: Pairs) -> Judgement:
+    def judge(self, pairs: Pairs) -> PairScores:
         features, shares, logits, evidence = self.weigh(pairs)
 
-        def explain(pair: int) -> tuple[Signals, list[str]]:
+        def explain(pair: int) -> tuple[Signals, list[Reason]]:
             signals: Signals = {"kind": self._kinds[shares[pair].argmax()]} if len(self._kinds) > 1 else {}
             if pairs.has[pair] & TEXT and pairs.has[pair] & IMAGE:
                 signals["image_text_agreement"] = round(float(features.agreement[pair, 0]), 4)
@@ -159,7 +164,7 @@ class FusionHead:
             strongest = np.argsort(-evidence[pair])
             return signals, [REASONS[index] for index in strongest if evidence[pair, index] > EVIDENCE]
 
-        return Judgement(logits, explain)
+        return PairScores(logits, explain)
 
     def _views(self, features: Features) -> Floats:
         logits = np.zeros((len(features.text), len(self._columns)), np.float32)

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import accumulate, groupby
 from typing import Protocol
 
+from veristream.codes import Reason
 from veristream.events import Signals
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights
@@ -19,9 +20,12 @@ PAIRS_AT_ONCE = 512  # bounds the memory that a batch of long posts with many pi
 
 
 @dataclass
-class Judgement:
+class PairScores:
     logits: Floats  # one for each pair
-    explain: Callable[[int], tuple[Signals, list[str]]] = lambda _: ({}, [])  # a pair's signals and evidence
+    explain: Callable[[int], tuple[Signals, list[Reason]]] = lambda _: (
+        {},
+        [],
+    )  # a pair's signals and evidence
 
 
 class Head(Protocol):
@@ -32,7 +36,7 @@ class Head(Protocol):
     def suspicion(self) -> Suspicion | None:
         """A cheap score for windows, to pick those of a long text that the encoder reads."""
 
-    def judge(self, pairs: Pairs) -> Judgement: ...
+    def judge(self, pairs: Pairs) -> PairScores: ...
 
 
 class HeadScorer:
@@ -65,8 +69,8 @@ class HeadScorer:
         ]
 
     def _judge(self, pairs: Pairs) -> list[Score]:
-        judgement = self._head.judge(pairs)
-        logits, deciding = pairs.pool(judgement.logits)
+        scored = self._head.judge(pairs)
+        logits, deciding = pairs.pool(scored.logits)
 
         strange = unfamiliar(pairs.letters[deciding], self._familiar, "letters")
         strange |= unfamiliar(self.embeddings.meaning(pairs.text[deciding]), self._familiar, "text")
@@ -75,7 +79,7 @@ class HeadScorer:
 
         scores = []
         for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True):
-            signals, evidence = judgement.explain(pair)
+            signals, evidence = scored.explain(pair)
             signals |= author_signals(pairs.author[pair])
             scores.append(Score(float(logit), signals, evidence, bool(odd), reading.degraded))
         return scores

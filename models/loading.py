@@ -1,11 +1,10 @@
-"""From a bundle to a warm classifier."""
+"""From a bundle to a warm scorer."""
 
 from typing import cast
 
 from veristream.errors import BundleError, SettingsError
 from veristream.events import Post
 from veristream.models.bundle import Bundle
-from veristream.models.classifier import Classifier
 from veristream.models.clip_lora import LinearHead
 from veristream.models.embeddings import Embeddings
 from veristream.models.engines.choice import ENGINES, open_engine
@@ -14,19 +13,17 @@ from veristream.models.heads import Head, HeadScorer
 from veristream.models.samples import Sample, Scorer
 
 
-def load(model: str, *, engine: str, may_flag: bool) -> Classifier:
+def load_scorer(model: str, engine: str) -> tuple[Bundle, Scorer, int]:
+    """Return the bundle, its warm scorer, and the batch size that keeps the engine busy."""
     if engine not in ENGINES:
         raise SettingsError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
     bundle = Bundle.open(model)
     try:
         scorer, batch_size = _scorer(bundle, engine)
-        classifier = Classifier(scorer, bundle.manifest.policy, bundle.id, may_flag=may_flag)
-        classifier.classify([Sample(Post(id="warm-up", text="warm up", body="warm up"))])
+        scorer.score([Sample(Post(id="warm-up", text="warm up", body="warm up"))])
     except KeyError as error:
         raise BundleError(f"the bundle {model} lacks {error}") from None
-    classifier.batch_size = batch_size
-    classifier.trained_on = bundle.trained_on
-    return classifier
+    return bundle, scorer, batch_size
 
 
 def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from veristream import limits
+from veristream.codes import Degraded
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.credibility import credibility
 from veristream.models.samples import Sample
-from veristream.models.text import LEAD_CHARS, Windows, clean, squeeze
+from veristream.models.text import LEAD_CHARS, Windows, clean_part, squeeze
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -36,20 +36,18 @@ class Reading:
     sample: Sample
     windows: list[str]
     body: str
-    degraded: list[str] = field(default_factory=list)
+    degraded: list[Degraded] = field(default_factory=list)
 
     @classmethod
     def of(cls, sample: Sample, windows: Windows, suspicion: Suspicion | None, body: bool) -> "Reading":
         """Without a headline, the body is the text too."""
-        post, most = sample.post, 2 * limits.TEXT_CHARS  # cleaning can lengthen a text
-        text, article = clean(post.text), clean(post.body)
-        cut = max(len(text), len(article)) > most
-        text, article = squeeze(text[:most]), squeeze(article[:most])
+        (text, text_cut), (article, body_cut) = clean_part(sample.post.text), clean_part(sample.post.body)
+        text, article = squeeze(text), squeeze(article)
         parts = windows.split(text or article) or ([] if sample.pictures else [""])
         if suspicion and len(parts) > PICKED_WINDOWS:
             ranked = np.argsort(-suspicion(parts[1:]), kind="stable") + 1
             parts = [parts[index] for index in (0, *ranked[: PICKED_WINDOWS - 1])]
-        degraded = ["text" + limits.OVER_LIMIT] if cut or len(parts) > ALL_WINDOWS else []
+        degraded = [Degraded.TEXT_OVER_LIMIT] if text_cut or body_cut or len(parts) > ALL_WINDOWS else []
         return cls(sample, parts[:ALL_WINDOWS], article if body else "", degraded)
 
     @property

@@ -1,42 +1,99 @@
-"""From a raw score to a probability and a decision."""
+"""The one place where findings become a decision.
 
-import math
+1. A moderator's label decides. A withdrawn one leaves the decision to the steps below.
+2. Otherwise a final finding decides, such as a full copy of a labelled post.
+3. Otherwise the most severe of the model and the other findings decides. The model wins a tie.
 
-from pydantic import BaseModel, Field
+It is in `models` because `Classifier.classify` returns verdicts without a pipeline.
+"""
 
-from veristream.events import Decision
-from veristream.limits import OVER_LIMIT
-from veristream.models.samples import Score
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from veristream.codes import Degraded, Reason, over_limit
+from veristream.events import DecidedBy, Decision, ModelId, Signals, Verdict, digest
+from veristream.models.samples import Sample, Score
+from veristream.models.thresholds import Thresholds
+
+SEVERITY: dict[Decision | None, int] = {None: 0, "allow": 0, "review": 1, "flag": 2}
 
 
-class Policy(BaseModel, frozen=True):
-    """The calibration and the thresholds of a bundle. Thresholds are probabilities."""
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What a stage found out about a post."""
 
-    scale: float = Field(1.0, gt=0)
-    shift: float = 0.0
-    prevalence: float = 0.5  # the share of fakes at which the probability is calibrated
-    fake: float = 0.5
-    flag: float = 0.9
-    review: float = 0.6
-    method: str = "not fitted"  # how the thresholds were set, in words
+    reason: Reason
+    asks: Decision | None  # None only gives the reason
+    by: DecidedBy = "match"
+    final: bool = False  # it decides even against a more severe score
+    basis: tuple[object, ...] = ()  # JSON values that name its cause, for the verdict's id
 
-    def probability(self, logit: float) -> float | None:
-        if not math.isfinite(logit):
-            return None
-        return 0.5 + 0.5 * math.tanh((self.scale * logit + self.shift) / 2)
 
-    def decide(self, score: Score, degraded: list[str], *, may_flag: bool) -> tuple[Decision, list[str]]:
-        """Return the decision and the codes that explain it."""
-        probability = self.probability(score.logit)
-        if probability is None:
-            return "review", ["no_score"]
-        reasons = ["unfamiliar"] if score.unfamiliar else []
-        if probability >= self.flag:
-            if not may_flag:
-                reasons.append("flagging_off")
-            return "review" if reasons else "flag", ["high_score", *score.evidence, *reasons]
-        if probability >= self.review:
-            return "review", ["raised_score", *score.evidence, *reasons]
-        if any(code.endswith(OVER_LIMIT) for code in degraded):
-            return "review", ["partly_unread", *reasons]
-        return "allow", reasons
+class Policy:
+    def __init__(self, model: ModelId, thresholds: Thresholds, *, may_flag: bool = True) -> None:
+        self._model, self._thresholds, self._may_flag = model, thresholds, may_flag
+        self._rules = digest(model.name, model.version, thresholds.model_dump(), may_flag)
+
+    def verdict(
+        self,
+        sample: Sample,
+        score: Score | None,
+        findings: Sequence[Finding] = (),
+        signals: Signals | None = None,
+    ) -> Verdict:
+        """`score` is None if the model was not asked."""
+        post, degraded, probability = sample.post, sample.degraded, None
+        if score is not None:
+            probability = self._thresholds.probability(score.logit)
+            degraded = degraded + score.degraded
+            signals = score.signals | signals if signals else score.signals
+        decision, reasons = self._by_score(score, probability, degraded)
+        decided_by: DecidedBy = "model"
+        verdict_id = digest(post.id, post.content_hash, self._rules, "model")
+
+        if findings:
+            label = next((finding for finding in findings if finding.by == "moderator"), None)
+            others = [finding for finding in dict.fromkeys(findings) if finding is not label]
+            reasons = [finding.reason for finding in others] + reasons
+            best = max(others, key=lambda finding: (finding.final, SEVERITY[finding.asks]), default=None)
+            if best and best.asks and (best.final or SEVERITY[best.asks] > SEVERITY[decision]):
+                decision, decided_by = best.asks, best.by
+                verdict_id = digest(verdict_id, best.reason, *best.basis)
+            if label:
+                # Even a withdrawal is a moderator's verdict, or the withdrawn one would outrank it.
+                decision, decided_by = label.asks or decision, "moderator"
+                reasons = [label.reason] if label.asks else [label.reason, *reasons]
+                verdict_id = digest(post.id, post.content_hash, "moderator", *label.basis)
+
+        return Verdict(
+            verdict_id=verdict_id,
+            post_id=post.id,
+            content_hash=post.content_hash,
+            score=probability,
+            decision=decision,
+            decided_by=decided_by,
+            model=self._model,
+            signals=signals or {},
+            reasons=reasons,
+            degraded=list(dict.fromkeys(degraded)) if degraded else [],
+            source=sample.source,
+            scored_at=datetime.now(UTC),
+        )
+
+    def _by_score(
+        self, score: Score | None, probability: float | None, degraded: list[Degraded]
+    ) -> tuple[Decision, list[Reason]]:
+        if score is None or probability is None:
+            unread = score is None and over_limit(degraded)
+            return "review", [Reason.PARTLY_UNREAD if unread else Reason.NO_SCORE]
+        doubts = [Reason.UNFAMILIAR] if score.unfamiliar else []
+        if probability >= self._thresholds.flag:
+            if not self._may_flag:
+                doubts.append(Reason.FLAGGING_OFF)
+            return "review" if doubts else "flag", [Reason.HIGH_SCORE, *score.evidence, *doubts]
+        if probability >= self._thresholds.review:
+            return "review", [Reason.RAISED_SCORE, *score.evidence, *doubts]
+        if degraded and over_limit(degraded):
+            return "review", [Reason.PARTLY_UNREAD, *doubts]
+        return "allow", doubts

@@ -8,25 +8,26 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from veristream.codes import Degraded, Reason
 from veristream.events import Author, Post, Signals, Source
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """An image decoded at a model's size."""
+    """An image decoded at one size."""
 
     key: str  # hash of the encoded bytes
-    pixels: NDArray[np.uint8]  # [size, size, 3]
+    pixels: NDArray[np.uint8]  # [height, width, 3]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Sample:
     """A post with everything fetched that a model needs."""
 
     post: Post
     pictures: list[Picture] = field(default_factory=list)
     authors: list[Author] = field(default_factory=list)  # the author's profile, or an article's sharers
-    degraded: list[str] = field(default_factory=list)
+    degraded: list[Degraded] = field(default_factory=list)
     at: datetime | None = None  # when it was posted, for the age of accounts
     source: Source | None = None
 
@@ -37,9 +38,9 @@ class Score:
 
     logit: float
     signals: Signals = field(default_factory=dict)
-    evidence: list[str] = field(default_factory=list)  # codes for what raised the score
+    evidence: list[Reason] = field(default_factory=list)  # what raised the score
     unfamiliar: bool = False  # unlike anything in training
-    degraded: list[str] = field(default_factory=list)
+    degraded: list[Degraded] = field(default_factory=list)
 
 
 class Scorer(Protocol):

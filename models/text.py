@@ -7,23 +7,43 @@ from itertools import pairwise
 import regex
 from tokenizers import Tokenizer
 
+from veristream import limits
+
 Tokens = tuple[int, ...]
 
 WINDOW_TOKENS = 64
 LEAD_CHARS = 400  # more than one window holds
+CLEAN_CHARS = 2 * limits.TEXT_CHARS  # cleaning can lengthen a text
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\u2800]|[\p{Cc}--\s]", regex.V1)
+_MARK = r"[\p{M}\uff9e\uff9f]"  # the two half-width sound marks become combining ones
+_MARKS = regex.compile(f"(?<!{_MARK})({_MARK}{{{limits.MARKS}}}){_MARK}+")
+_ENDLESS_ENTITY = regex.compile(r"&#[0-9]{4000,};?")  # `html.unescape` raises on so many digits
 # Shortened links and handles are random strings: they cost tokens and say nothing.
 _NOISE = regex.compile(r"https?://[!-~]{1,200}|(?<!\w)@\w{1,30}")
 _REPEATED = regex.compile(r"(?<!\S)((?:\S{1,40}+\s){1,16}?)\1{2,}|(\D)\2{15,}")
 _SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
 
 
+def normalise(text: str) -> tuple[str, bool]:
+    """Return NFKC in linear time, and whether a run of combining marks had to be shortened for that."""
+    if text.isascii():
+        return text, False
+    text, runs = _MARKS.subn(r"\1", text)
+    return unicodedata.normalize("NFKC", text), runs > 0
+
+
+def clean_part(text: str) -> tuple[str, bool]:
+    """Return what `clean` does, and whether any of the text was skipped."""
+    text, shortened = normalise(_INVISIBLE.sub("", html.unescape(_ENDLESS_ENTITY.sub("\ufffd", text))))
+    lines = (" ".join(line.split()) for line in _NOISE.sub(" ", text.lower()).splitlines())
+    text = "\n".join(line for line in lines if line)
+    return text[:CLEAN_CHARS], shortened or len(text) > CLEAN_CHARS
+
+
 def clean(text: str) -> str:
     """Undo what changes a text's bytes but not what a reader sees. Line breaks stay."""
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", html.unescape(text))).lower()
-    lines = (" ".join(line.split()) for line in _NOISE.sub(" ", text).splitlines())
-    return "\n".join(line for line in lines if line)
+    return clean_part(text)[0]
 
 
 def squeeze(cleaned: str) -> str:

@@ -9,9 +9,8 @@ with Client(kafka="127.0.0.1:9092") as client:
 import asyncio
 import json
 import logging
-import threading
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
@@ -22,11 +21,12 @@ from pydantic_core import to_jsonable_python
 
 from veristream.errors import InputError, ServiceError, SettingsError
 from veristream.events import Author, DeadLetter, Feedback, FlaggedPost, Label, Post, Verdict
+from veristream.pipeline.tasks import BackgroundLoop
 from veristream.settings import Settings
-from veristream.stream.outbox import Outbox, Trickle
-from veristream.stream.reader import Reader, Start, Until
-from veristream.stream.records import RUN, RUN_BYTES, Record, encode, run_of
-from veristream.stream.topics import message_limit, require_topics
+from veristream.stream.kafka.producer import Producer, SendQueue
+from veristream.stream.kafka.reader import Start, TopicReader, Until
+from veristream.stream.kafka.records import RUN, RUN_BYTES, Record, encode, run_of
+from veristream.stream.kafka.topics import message_limit, require_topics
 
 T = TypeVar("T")
 Event = BaseModel | Mapping[str, Any]
@@ -49,7 +49,9 @@ class Range(TypedDict, total=False):
 class Feed(Generic[T]):
     """Events for `async for`. Enter it with `async with` to fix its start before you send."""
 
-    def __init__(self, reader: Reader, kind: Any, opened: set["Feed[Any]"], run: bytes | None = None) -> None:
+    def __init__(
+        self, reader: TopicReader, kind: Any, opened: set["Feed[Any]"], run: bytes | None = None
+    ) -> None:
         self._reader, self._kind, self._opened, self._run = reader, TypeAdapter[T](kind), opened, run
 
     async def __aenter__(self) -> Self:
@@ -86,8 +88,8 @@ class Feed(Generic[T]):
 class _Sending:
     """One call that sends: turns events into records, and says when to wait for the brokers."""
 
-    def __init__(self, outbox: Outbox, record: Callable[[Any], Record], on_error: OnError) -> None:
-        self.trickle = Trickle(outbox)
+    def __init__(self, producer: Producer, record: Callable[[Any], Record], on_error: OnError) -> None:
+        self.queue = SendQueue(producer)
         self.count = 0
         self._record, self._on_error, self._unconfirmed = record, on_error, 0
 
@@ -110,7 +112,7 @@ class AsyncClient:
 
     def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
         self.settings = settings.replace(**overrides) if settings else Settings(**overrides)
-        self._outbox: Outbox | None = None
+        self._producer: Producer | None = None
         self._limits: dict[str, int] = {}
         self._feeds: set[Feed[Any]] = set()
         self._opening = asyncio.Lock()
@@ -124,7 +126,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         await asyncio.gather(*[feed.__aexit__() for feed in self._feeds])
-        self._outbox = None
+        self._producer = None
         await self._exits.aclose()
 
     async def send(
@@ -182,17 +184,17 @@ class AsyncClient:
             raise SettingsError(f"The {role} topic is switched off")
         return topic
 
-    def _reader(self, role: str, where: Range) -> Reader:
-        return Reader(self.settings, self._topic(role), **where)
+    def _reader(self, role: str, where: Range) -> TopicReader:
+        return TopicReader(self.settings, self._topic(role), **where)
 
-    async def _open(self, topic: str) -> Outbox:
+    async def _open(self, topic: str) -> Producer:
         async with self._opening:
             if topic not in self._limits:
                 await require_topics(self.settings, topic)
                 self._limits[topic] = await message_limit(self.settings, topic)
-            if self._outbox is None:
-                self._outbox = await self._exits.enter_async_context(Outbox(self.settings))
-            return self._outbox
+            if self._producer is None:
+                self._producer = await self._exits.enter_async_context(Producer(self.settings))
+            return self._producer
 
     async def _begin(self, role: str, key: str, run: str | None = None, on_error: OnError = None) -> _Sending:
         topic = self._topic(role)
@@ -209,7 +211,7 @@ class AsyncClient:
 
     async def _send(self, sending: _Sending, events: Iterable[Event] | AsyncIterable[Event]) -> int:
         async def put(event: Event) -> None:
-            await (self._confirm(sending) if sending.put(event, sending.trickle.add) else asyncio.sleep(0))
+            await (self._confirm(sending) if sending.put(event, sending.queue.add) else asyncio.sleep(0))
 
         try:
             if isinstance(events, AsyncIterable):
@@ -224,9 +226,9 @@ class AsyncClient:
 
     async def _confirm(self, sending: _Sending) -> None:
         try:
-            await sending.trickle.confirm()
+            await sending.queue.confirm()
         except ServiceError:
-            self._outbox = None  # the next call gets a fresh producer
+            self._producer = None  # the next call gets a fresh producer
             await self._exits.aclose()
             raise
 
@@ -237,9 +239,8 @@ class Client:
     def __init__(self, settings: Settings | None = None, **overrides: Any) -> None:
         self._client = AsyncClient(settings, **overrides)
         self.settings = self._client.settings
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="veristream-client", daemon=True)
-        self._thread.start()
+        self._background = BackgroundLoop()
+        self._wait = self._background.wait
 
     def __enter__(self) -> Self:
         return self
@@ -248,12 +249,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            self._wait(self._client.close())
-            self._wait(self._loop.shutdown_asyncgens())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        self._background.close(self._client.close())
 
     def send(
         self,
@@ -291,18 +287,13 @@ class Client:
     def answers(self, run: str, **where: Unpack[Range]) -> Iterator[Verdict | DeadLetter]:
         return self._iterate(self._client.answers(run, **where))
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # after Ctrl-C
-
     def _send(self, sending: _Sending, events: Iterable[Event]) -> int:
         """Iterate on the caller's thread, where a slow source does not hold up what it already gave."""
         try:
             for event in _each(events):
-                if sending.put(event, lambda r: self._loop.call_soon_threadsafe(sending.trickle.add, r)):
+                if sending.put(
+                    event, lambda r: self._background.loop.call_soon_threadsafe(sending.queue.add, r)
+                ):
                     self._wait(self._client._confirm(sending))
         finally:
             self._wait(self._client._confirm(sending))

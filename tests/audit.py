@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from veristream.stream.reader import Reader
+from veristream.stream.kafka.reader import TopicReader
 
 RESUME_SECONDS = 60
 
@@ -30,7 +30,7 @@ def audit(settings, faults_ended=()):
 
 
 async def _records(settings, topic):
-    async with Reader(settings, topic, until="end") as reader:
+    async with TopicReader(settings, topic, until="end") as reader:
         async for records in reader:
             for record in records:
                 yield record

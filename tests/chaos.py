@@ -20,17 +20,17 @@ from pathlib import Path
 
 from aiokafka.errors import KafkaError
 from audit import audit
-from harness import CheapWorker, caught_up, produce, wait_for
+from harness import DEFAULT_SIZE_LIMIT, CheapWorker, caught_up, produce, wait_for
 
 from veristream.errors import ServiceError
 from veristream.settings import Settings
+from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import Kafka, Redis
-from veristream.stream.topics import create_topics
 
 PARTITIONS = 6
 WORKERS = 3
 # For the test suite: failures are noticed in seconds, where the defaults take 9 and 20.
-QUICK_BROKERS = {
+QUICK_BROKERS = DEFAULT_SIZE_LIMIT | {
     "group.min.session.timeout.ms": 1000,
     "broker.session.timeout.ms": 4000,
     "broker.heartbeat.interval.ms": 500,
@@ -57,7 +57,9 @@ class Chaos:
 
     def __init__(self, folder, seed, *, quick=False):
         self.random = random.Random(seed)
-        self.kafka = Kafka(folder / "kafka", brokers=3, properties=QUICK_BROKERS if quick else {})
+        self.kafka = Kafka(
+            folder / "kafka", brokers=3, properties=QUICK_BROKERS if quick else DEFAULT_SIZE_LIMIT
+        )
         self.redis = Redis(folder / "redis")
         self.settings = Settings(kafka=self.kafka.bootstrap, redis=self.redis.url, prefix="chaos-")
         if quick:

@@ -17,8 +17,8 @@ import time
 
 from veristream.events import ModelId
 from veristream.models.classifier import Classifier
-from veristream.models.policy import Policy
 from veristream.models.samples import Score
+from veristream.models.thresholds import Thresholds
 
 
 class CheapScorer:
@@ -49,7 +49,9 @@ class CheapScorer:
 
 
 def cheap_classifier(*, delay=0.0, version="1", may_flag=True):
-    return Classifier(CheapScorer(delay), Policy(), ModelId(name="cheap", version=version), may_flag=may_flag)
+    return Classifier(
+        CheapScorer(delay), Thresholds(), ModelId(name="cheap", version=version), may_flag=may_flag
+    )
 
 
 def run_command():

@@ -7,20 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cheap import cheap_classifier
-from harness import CheapWorker
+from harness import DEFAULT_SIZE_LIMIT, CheapWorker
 
 from veristream.settings import Settings
 from veristream.stream.client import Client
+from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import Kafka, Redis
-from veristream.stream.topics import create_topics
 
 for name in [name for name in os.environ if name.startswith("VERISTREAM_")]:
     del os.environ[name]  # a developer's own cluster must stay out of reach
 
 
+def pytest_collection_modifyitems(items):
+    """A test is quick unless it needs the broker or is marked slow."""
+    for item in items:
+        if "kafka" not in item.fixturenames and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.quick)
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    properties = {"group.min.session.timeout.ms": 1000}
+    properties = DEFAULT_SIZE_LIMIT | {"group.min.session.timeout.ms": 1000}
     with Kafka(tmp_path_factory.mktemp("kafka"), properties=properties) as server:
         yield server
 

@@ -2,7 +2,7 @@
 
 from cheap import run_command
 
-from veristream.stream.ledger import Ledger
+from veristream.stream.kafka.ledger import Ledger
 
 if __name__ == "__main__":
     Ledger.committable = property(lambda ledger: ledger.position)

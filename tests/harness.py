@@ -12,14 +12,15 @@ import orjson
 from aiokafka import AIOKafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 
-from veristream.stream.connections import kafka_options
+from veristream.stream.kafka.connections import kafka_options
+from veristream.stream.kafka.reader import TopicReader
+from veristream.stream.kafka.topics import admin
 from veristream.stream.local import Process, free_port
 from veristream.stream.local.stack import environment
-from veristream.stream.reader import Reader
-from veristream.stream.topics import admin
 
 CHEAP = Path(__file__).with_name("cheap.py")
 PATIENCE = 90  # seconds; tests share their machine
+DEFAULT_SIZE_LIMIT = {"message.max.bytes": 1_048_588}  # Kafka's own, where `up` raises it
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -93,7 +94,7 @@ def read(settings, topic, count=None):
     async def collect():
         found = []
         where = {"until": "end"} if count is None else {"idle": PATIENCE}
-        async with Reader(settings, topic, **where) as reader:
+        async with TopicReader(settings, topic, **where) as reader:
             async for records in reader:
                 found += records
                 if count is not None and len(found) >= count:
@@ -153,7 +154,7 @@ def caught_up(settings):
     """Whether the workers have committed the whole input topic."""
 
     async def ends():
-        async with Reader(settings, settings.topics.posts, until="end") as reader:
+        async with TopicReader(settings, settings.topics.posts, until="end") as reader:
             return {tp.partition: end for tp, end in reader.ends.items()}
 
     return asyncio.run(ends()) == committed(settings)

@@ -1,7 +1,6 @@
-"""A copy of a bundle with a new policy."""
+"""A copy of a bundle with new thresholds."""
 
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from veristream.errors import InputError
 from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
-from veristream.training.calibration import Budgets, from_labels, from_traffic
+from veristream.training.fitting.thresholds import Budgets, from_labels, from_traffic
 from veristream.training.loaders import Reader, row_hashes
 from veristream.training.progress import say
 from veristream.training.train import check_out
@@ -28,26 +27,27 @@ def calibrate(
     check_out(out)
     labelled = isinstance(target, Budgets)
     classifier = Classifier.load(model, engine=engine)
-    rest = reader.samples(reader.rows(files, "optional" if labelled else "ignored"), classifier.picture)
+    rows = (
+        row for row in reader.rows(files, "optional" if labelled else "ignored") if row.label or not labelled
+    )
     logits, fake, seen = [], [], 0
-    while batch := list(islice(rest, classifier.batch_size)):
-        batch = [(row, sample) for row, sample in batch if row.label or not labelled]
-        fresh = [(row, sample) for row, sample in batch if bundle.trained_on.isdisjoint(row_hashes(sample))]
-        seen += len(batch) - len(fresh)
-        if fresh:
-            logits += [score.logit for score in classifier.scorer.score([sample for _, sample in fresh])]
-            fake += [row.label == "fake" for row, _ in fresh]
+    for row, item, _ in reader.verdicts(rows, classifier):
+        if not bundle.trained_on.isdisjoint(row_hashes(item)):
+            seen += 1
+        elif item.score:
+            logits.append(item.score.logit)
+            fake.append(row.label == "fake")
     if seen:
         say(f"Leaving out {seen:,} rows that the model was trained on")
     if not isinstance(target, Budgets):
-        policy = from_traffic(np.array(logits), bundle.manifest.policy, target)
+        thresholds = from_traffic(np.array(logits), bundle.manifest.policy, target)
     elif shortage := target.shortage(np.array(fake, bool)):
         raise InputError(
             f"{shortage}. Label more, widen --flag-budget, or use --review-share, which needs no labels"
         )
     else:
-        policy = from_labels(np.array(logits), np.array(fake), target)
+        thresholds = from_labels(np.array(logits), np.array(fake), target)
     manifest = bundle.manifest.model_copy(
-        update={"policy": policy, "metrics": {}}
-    )  # they were the old policy's
+        update={"policy": thresholds, "metrics": {}}
+    )  # they were measured at the old thresholds
     return Bundle.write(out, manifest, {part: bundle.weights(part) for part in bundle.parts})

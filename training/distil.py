@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from sklearn.cluster import AgglomerativeClustering
 from torch import Tensor
 from torch.nn import functional
@@ -27,9 +28,9 @@ from veristream.models.text import WINDOW_TOKENS, Tokens, clean
 from veristream.paths import cache_path
 from veristream.training.examples import hashes, load_examples
 from veristream.training.features import embed_all, stored_embeddings, with_ranges
+from veristream.training.fitting.loop import Loop, shuffled
 from veristream.training.fitting.recipe import Recipe
 from veristream.training.loaders import Reader
-from veristream.training.loop import Loop, chunks, shuffled
 from veristream.training.progress import progress, say
 from veristream.training.train import Encoder
 
@@ -78,7 +79,7 @@ class Distiller:
             self._hardware,
             batches=lambda random: shuffled(taught, 16, random),
             loss=loss,
-            validate=lambda: float(np.mean([loss(batch).item() for batch in chunks(held, 16)])),
+            validate=lambda: float(np.mean([loss(batch).item() for batch in chunked(held, 16)])),
             epochs=IMAGE_EPOCHS,
             learning_rate=1e-3,
             seed=self._seed,

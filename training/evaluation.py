@@ -4,26 +4,28 @@ import heapq
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
+from more_itertools import chunked
+
+from veristream.codes import Reason
 from veristream.errors import InputError
 from veristream.events import Decision, Verdict
 from veristream.models.classifier import Classifier
-from veristream.models.policy import Policy
 from veristream.models.samples import Sample
+from veristream.models.thresholds import Thresholds
 from veristream.training.loaders import row_hashes
 from veristream.training.metrics import PREVALENCE, measure
 from veristream.training.predictions import Predictions
 from veristream.training.rows import Row
 
+T = TypeVar("T")
 MISTAKES_KEPT = 12  # of each kind
 
 
-def scored(samples: Iterable[tuple[Row, Sample]], classifier: Classifier) -> Iterator[tuple[Row, Verdict]]:
-    """Yield each row with its verdict, in order, holding one batch at a time."""
-    rest = iter(samples)
-    while batch := list(islice(rest, classifier.batch_size)):
+def scored(samples: Iterable[tuple[T, Sample]], classifier: Classifier) -> Iterator[tuple[T, Verdict]]:
+    """Yield each row with the model's verdict on its prepared sample, in order, a batch at a time."""
+    for batch in chunked(samples, classifier.batch_size):
         verdicts = classifier.classify([sample for _, sample in batch])
         yield from zip((row for row, _ in batch), verdicts, strict=True)
 
@@ -31,21 +33,22 @@ def scored(samples: Iterable[tuple[Row, Sample]], classifier: Classifier) -> Ite
 class Evaluation:
     """Gathers labelled rows' verdicts. Of each it keeps a few numbers, and only the worst mistakes whole.
 
-    evaluation = Evaluation(classifier.policy, classifier.trained_on)
-    for row, verdict in scored(evaluation.unseen(samples), classifier):
-        evaluation.add(row, verdict)
+    evaluation = Evaluation(classifier.thresholds, classifier.trained_on)
+    for row, sample, verdict in reader.verdicts(rows, classifier):
+        if evaluation.counts(sample):
+            evaluation.add(row, verdict)
     evaluation.figures()["accuracy"]
     """
 
     def __init__(
         self,
-        policy: Policy,
+        thresholds: Thresholds,
         trained_on: Set[str] = frozenset(),
         *,
         keep_seen: bool = False,
         predictions: Predictions | None = None,
     ) -> None:
-        self.policy = policy
+        self.thresholds = thresholds
         self.fake = array("b")
         self.scores = array("d")
         self._trained_on, self._keep_seen, self._predictions = trained_on, keep_seen, predictions
@@ -56,19 +59,17 @@ class Evaluation:
         self._seen = self._unscored = self._unfamiliar = 0
         self._worst: dict[bool, list[tuple[float, int, Row, Verdict]]] = {True: [], False: []}
 
-    def unseen(self, samples: Iterable[tuple[Row, Sample]]) -> Iterator[tuple[Row, Sample]]:
-        """Count the rows that the model was trained on, and leave them out."""
-        for row, sample in samples:
-            seen = not self._trained_on.isdisjoint(row_hashes(sample)) if self._trained_on else False
-            self._seen += seen
-            if self._keep_seen or not seen:
-                yield row, sample
+    def counts(self, sample: Sample) -> bool:
+        """Whether to add this row. One that the model was trained on is counted apart, and left out."""
+        seen = bool(self._trained_on) and not self._trained_on.isdisjoint(row_hashes(sample))
+        self._seen += seen
+        return self._keep_seen or not seen
 
     def add(self, row: Row, verdict: Verdict) -> None:
         self._models[f"{verdict.model.name} {verdict.model.version}"] += 1
         self._degraded.update(verdict.degraded)
         if self._predictions:
-            self._predictions.write(row, verdict, self.policy.fake)
+            self._predictions.write(row, verdict, self.thresholds.fake)
         if verdict.score is None:
             self._unscored += 1
             return
@@ -77,8 +78,8 @@ class Evaluation:
         self.scores.append(verdict.score)
         self._groups.append(row.group)
         self._decisions.append(verdict.decision)
-        self._unfamiliar += "unfamiliar" in verdict.reasons
-        if fake != (verdict.score >= self.policy.fake):
+        self._unfamiliar += Reason.UNFAMILIAR in verdict.reasons
+        if fake != (verdict.score >= self.thresholds.fake):
             self._keep_mistake(fake, abs(fake - verdict.score), row, verdict)
 
     def mistakes(self, *, fake: bool) -> list[tuple[Row, Verdict]]:
@@ -96,7 +97,7 @@ class Evaluation:
         measured = measure(
             self.fake,
             self.scores,
-            self.policy,
+            self.thresholds,
             self._groups,
             decisions=self._decisions,
             prevalence=prevalence,

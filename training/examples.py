@@ -15,9 +15,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from veristream.errors import InputError
 from veristream.events import digest
-from veristream.models.classifier import Decoder
+from veristream.models.classifier import PictureFormat
 from veristream.models.pairs import Indices, Mask
-from veristream.models.samples import Sample
+from veristream.models.samples import Picture, Sample
 from veristream.training.loaders import Reader, row_hashes
 
 Split = Literal["auto", "group", "time"]
@@ -38,12 +38,13 @@ def load_examples(
     reader: Reader, files: Sequence[Path], image_size: int, reposts: int | None
 ) -> list[Example]:
     """Read labelled files. Of rows with one group, label and picture, at most `reposts` are kept."""
-    decoder = Decoder(image_size, cache_bytes=None)  # rows that share a picture share its pixels
+    pictures: dict[str, Picture] = {}  # rows that share a picture share its pixels
     examples = []
     seen = Counter[tuple[object, ...]]()
     for file in files:
         source = file.resolve().parent.name if file.stem in ("train", "test", "all") else file.stem
-        for row, sample in reader.samples(reader.rows(file, labels="required"), decoder):
+        for row, sample in reader.samples(reader.rows(file, labels="required"), PictureFormat(image_size)):
+            sample.pictures = [pictures.setdefault(picture.key, picture) for picture in sample.pictures]
             if row.group and sample.pictures and reposts:
                 repost = (row.group, row.label, *(picture.key for picture in sample.pictures))
                 seen[repost] += 1

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from veristream.models.policy import Policy
+from veristream.models.thresholds import Thresholds
 
 Floats = NDArray[np.float64]
 Groups = Sequence[Hashable] | NDArray[Any] | None
@@ -82,7 +82,7 @@ class Scores:
 def measure(
     fake: ArrayLike,
     scores: ArrayLike,
-    policy: Policy,
+    thresholds: Thresholds,
     groups: Groups = None,
     *,
     decisions: ArrayLike | None = None,
@@ -91,11 +91,11 @@ def measure(
 ) -> dict[str, Any]:
     """Return the figures of one or more rows as JSON values, None where undefined.
 
-    `flag` and `review` come from `decisions`, or else from the policy's thresholds alone; `review` counts
+    `flag` and `review` come from `decisions`, or else from the thresholds's thresholds alone; `review` counts
     the flagged rows too. `intervals` has the 95% interval of each figure, as `accuracy` or `flag.recall`.
     """
-    scored = Scores(fake, scores, policy.fake)
-    flagged, held = scored.scores >= policy.flag, scored.scores >= policy.review
+    scored = Scores(fake, scores, thresholds.fake)
+    flagged, held = scored.scores >= thresholds.flag, scored.scores >= thresholds.review
     if decisions is not None:
         flagged, held = np.asarray(decisions) == "flag", np.asarray(decisions) != "allow"
     levels = {"at_threshold": scored.called, "flag": flagged, "review": held}
@@ -110,7 +110,7 @@ def measure(
     ones = np.ones(len(scored.fake))
     codes = _codes(groups, len(ones))
     result: dict[str, Any] = {"rows": len(ones), "fake_rows": int(scored.fake.sum())}
-    result |= {"groups": int(codes.max()) + 1, "threshold": policy.fake, "prevalence": prevalence}
+    result |= {"groups": int(codes.max()) + 1, "threshold": thresholds.fake, "prevalence": prevalence}
     whole = figures(ones)
     for level in levels:  # with no false positive the formula gives 1, which so few rows cannot show
         if whole[f"{level}.false_positive_rate"] == 0:

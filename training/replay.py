@@ -15,21 +15,18 @@ from typing import Any
 
 import numpy as np
 
+from veristream.codes import Degraded, Failure
 from veristream.errors import InputError, ServiceError
 from veristream.events import DeadLetter, Post, Verdict
-from veristream.models.images import content_key, decode
-from veristream.models.samples import Picture
+from veristream.models.classifier import PictureFormat
+from veristream.pipeline.tasks import in_background
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient, Feed
 from veristream.training.rows import Row
 
 WINDOW = 4096  # posts sent and not yet joined, which bounds our memory and the backlog that we cause
 ID_ROOM = 32  # bytes of a message that are kept for the id that we give it
-
-
-def key_only(data: bytes) -> Picture:
-    """Enough of a picture for `row_hashes`: the workers decode it for the model."""
-    return Picture(content_key(data), decode(data, 1))
+KEYS_ONLY = PictureFormat(1)  # enough for `row_hashes`: the workers decode for the model
 
 
 @dataclass(slots=True)
@@ -58,15 +55,12 @@ class Replay:
         self, rows: Iterable[Row], message: Callable[[Row, int], Post], add: Callable[[Row, Verdict], None]
     ) -> None:
         """Call `add` for each verdict, in the rows' order. `message` fits a row into so many bytes."""
-        async with AsyncClient(self._settings) as client, client.answers(self._run) as answers:
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    receiving = tasks.create_task(self._receive(answers))
-                    tasks.create_task(self._send(client, rows, message))
-                    await self._join(add)
-                    receiving.cancel()
-            except ExceptionGroup as group:
-                raise group.exceptions[0] from None
+        async with (
+            AsyncClient(self._settings) as client,
+            client.answers(self._run) as answers,
+            in_background(self._receive(answers), self._send(client, rows, message)),
+        ):
+            await self._join(add)
 
     def figures(self) -> dict[str, Any]:
         """Latency is from when a post was due until its answer is read, so it includes any backlog."""
@@ -143,11 +137,11 @@ class Replay:
                 self._unanswered.append(sent.row.post.id)
             elif isinstance(answer := sent.answer.result(), Verdict):
                 # The row knows why a file was not sent; the worker saw only its name.
-                theirs = [code for code in answer.degraded if code != "image_path_refused"]
+                theirs = [code for code in answer.degraded if code != Degraded.IMAGE_PATH_REFUSED]
                 degraded = list(dict.fromkeys(sent.row.degraded + theirs))
                 add(sent.row, answer.model_copy(update={"post_id": sent.row.post.id, "degraded": degraded}))
             else:
-                reason = answer.reason if isinstance(answer, DeadLetter) else "message_too_large"
+                reason = answer.reason if isinstance(answer, DeadLetter) else Failure.MESSAGE_TOO_LARGE
                 self._refused.append({"id": sent.row.post.id, "reason": reason})
 
     def _patience(self, sent: _Sent) -> float:

@@ -1,19 +1,16 @@
 """An evaluation as one HTML file that loads nothing and runs no script."""
 
 from base64 import b64encode
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from veristream.errors import ImageError
-from veristream.models.images import shrink
+from veristream.models.images import as_jpeg
 from veristream.training import summary
 from veristream.training.evaluation import Evaluation
-from veristream.training.loaders import Tally
-from veristream.training.loaders.store import ImageStore
+from veristream.training.loaders import Reader
 from veristream.training.metrics import Floats, Scores
 from veristream.training.rows import Row
 
@@ -37,9 +34,7 @@ class Chart:
     dots: list[tuple[Point, str]] = field(default_factory=list)  # each with its name, if any
 
 
-def render(
-    title: str, evaluation: Evaluation, figures: summary.Figures, tally: Tally, store: ImageStore
-) -> str:
+def render(title: str, evaluation: Evaluation, figures: summary.Figures, reader: Reader) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -51,17 +46,17 @@ def render(
         title=title,
         figures=figures,
         summary=summary,
-        tally=tally,
+        tally=reader.tally,
         charts=_charts(evaluation, figures),
         mistakes={
-            name: [(row, verdict, _pictures(row, store)) for row, verdict in evaluation.mistakes(fake=fake)]
+            name: [(row, verdict, _pictures(row, reader)) for row, verdict in evaluation.mistakes(fake=fake)]
             for name, fake in kinds.items()
         },
     )
 
 
 def _charts(evaluation: Evaluation, figures: summary.Figures) -> list[Chart]:
-    scored = Scores(evaluation.fake, evaluation.scores, evaluation.policy.fake)
+    scored = Scores(evaluation.fake, evaluation.scores, evaluation.thresholds.fake)
     ones = np.ones(len(scored.fake))
     bins = scored.bins(ones)
     rows, promised, found = bins[:, bins[0] > 0]
@@ -111,10 +106,7 @@ def _points(x: Floats, y: Floats) -> list[Point]:
     return list(zip(x[kept].tolist(), y[kept].tolist(), strict=True))
 
 
-def _pictures(row: Row, store: ImageStore) -> list[str]:
+def _pictures(row: Row, reader: Reader) -> list[str]:
     """Encoded afresh, so that only pixels reach the page."""
-    pictures = []
-    for image in row.post.images[:PICTURES_OF_A_ROW]:
-        with suppress(ImageError):
-            pictures.append(b64encode(shrink(store.read(image), PICTURE_SIDE)).decode())
-    return pictures
+    pictures = reader.previews(row.post.images[:PICTURES_OF_A_ROW], PICTURE_SIDE)
+    return [b64encode(as_jpeg(picture.pixels)).decode() for picture in pictures]

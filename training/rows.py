@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from veristream.codes import Degraded
 from veristream.events import Author, Label, Post
 
 
@@ -13,6 +14,6 @@ class Row:
     label: Label | None = None
     group: str | None = None
     sharers: list[Author] = field(default_factory=list)
-    degraded: list[str] = field(default_factory=list)
+    degraded: list[Degraded] = field(default_factory=list)
     origin: str = ""  # the file or folder that it came from
     line: int = 0

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from veristream.terminal import table
+
 Figures = Mapping[str, Any]
 
 IDS_SHOWN = 20
@@ -82,13 +84,10 @@ def notes(figures: Figures) -> list[str]:
 
 
 def as_lines(figures: Figures) -> list[str]:
-    tables = [line for table in (metric_table, decision_table) for line in ("", *_aligned(table(figures)))]
+    tables = [
+        line for rows in (metric_table, decision_table) for line in ("", *table(rows(figures)).splitlines())
+    ]
     return [headline(figures), *tables, "", *notes(figures)]
-
-
-def _aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _listing(title: str, items: list[str]) -> list[str]:

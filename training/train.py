@@ -14,11 +14,11 @@ from pydantic import JsonValue
 from veristream.errors import SettingsError
 from veristream.models.bundle import SHIPPED, Bundle, EncoderSpec, Manifest, Weights, pack_hashes, prefixed
 from veristream.models.hub import DEFAULT_BACKBONE
-from veristream.models.policy import Policy
-from veristream.training.calibration import Budgets, from_labels
+from veristream.models.thresholds import Thresholds
 from veristream.training.examples import Example, hashes, labels, load_examples, require_both_classes
 from veristream.training.features import with_ranges
 from veristream.training.fitting.recipe import Fitted, Recipe
+from veristream.training.fitting.thresholds import Budgets, from_labels
 from veristream.training.loaders import Reader, row_hashes
 from veristream.training.metrics import measure
 from veristream.training.progress import say
@@ -116,7 +116,7 @@ def train_on(
     fake = labels(fitted.validation)
     if shortage := budgets.shortage(fake):
         say(f"Validation has {shortage}. Expect rough thresholds, or no flags: `calibrate` refits them.")
-    policy = from_labels(fitted.logits, fake, budgets)
+    thresholds = from_labels(fitted.logits, fake, budgets)
     counts = Counter((one.source, one.fake) for one in fresh + ordinary)
     rows: dict[str, JsonValue] = {
         name: {"fake": counts[name, True], "real": counts[name, False]} for name, _ in counts
@@ -127,10 +127,10 @@ def train_on(
         encoder=fitted.encoder,
         head=fitted.head,
         network_start=recipe.network_start,
-        policy=policy,
+        policy=thresholds,
         training={"rows": rows, "seed": recipe.seed, "split": recipe.split, **fitted.notes}
         | ({"started_from": start.id.model_dump()} if start else {}),
-        metrics={"validation": _validation(fitted, policy)},
+        metrics={"validation": _validation(fitted, thresholds)},
     )
     learned = {"head": pack_hashes(before | hashes(fresh + ordinary)), "encoder": pack_hashes(seen)}
     if start:
@@ -153,16 +153,19 @@ def _fit(examples: list[Example], ordinary: list[Example], encoder: Encoder | No
     return fusion.fit(examples, ordinary, encoder.spec, adapter, recipe)
 
 
-def _validation(fitted: Fitted, policy: Policy) -> dict[str, JsonValue]:
+def _validation(fitted: Fitted, thresholds: Thresholds) -> dict[str, JsonValue]:
     """The main figures over all the validation rows, and for each file."""
-    fake, scores = labels(fitted.validation), np.array([policy.probability(logit) for logit in fitted.logits])
+    fake, scores = (
+        labels(fitted.validation),
+        np.array([thresholds.probability(logit) for logit in fitted.logits]),
+    )
     sources = np.array([one.source for one in fitted.validation])
     subsets = {"all": np.ones(len(fake), bool)}
     if len(set(sources)) > 1:
         subsets |= {str(source): sources == source for source in dict.fromkeys(sources)}
     results: dict[str, JsonValue] = {}
     for name, rows in subsets.items():
-        figures = measure(fake[rows], scores[rows], policy, resamples=0)
+        figures = measure(fake[rows], scores[rows], thresholds, resamples=0)
         figures |= {
             "flag_recall": figures["flag"]["recall"],
             "flag_false_positives": figures["flag"]["false_positive_rate"],

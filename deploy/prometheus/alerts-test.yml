@@ -14,6 +14,7 @@ tests:
       - {series: 'veristream_dead_letters_total{job="veristream"}', values: 0+1x180 180+50x40}
       - {series: 'veristream_verdicts_total{job="veristream", decision="allow"}', values: 0+600x221}
       - {series: 'veristream_verdicts_total{job="veristream", decision="flag"}', values: 0+10x180 1800+90x40}
+      - {series: 'veristream_feedback_failures_total{job="veristream"}', values: 0x180 0+10x40}
       - {series: 'veristream_stalled_seconds{job="shadow"}', values: 90x221}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 175m, exp_samples: []}
@@ -28,6 +29,7 @@ tests:
           - {labels: '{alertname="VeristreamDegraded"}', value: 1}
           - {labels: '{alertname="VeristreamDeadLetters"}', value: 1}
           - {labels: '{alertname="VeristreamRedisDown"}', value: 1}
+          - {labels: '{alertname="VeristreamFeedbackStuck"}', value: 1}
 
   - name: a gap found before the first scrape alerts for an hour
     interval: 1m

@@ -66,3 +66,9 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A worker cannot use Redis.}
+
+      - alert: VeristreamFeedbackStuck
+        expr: sum(increase(veristream_feedback_failures_total{job="veristream"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: Moderators' labels are not being applied.}

@@ -22,6 +22,7 @@ class Article(NamedTuple):
 
     headline: list[list[int]]
     body: list[list[int]]
+    cut: bool = False  # whether some of the text was past a limit
 
 
 def squash(y: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import regex
 import simplemma
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from veristream.models.text import clean, sentences
+from veristream.models.text import sentences
 
 Document = list[list[str]]
 
@@ -17,9 +17,9 @@ UNKNOWN = 1  # 0 is padding
 _WORD = regex.compile(r"\p{L}{2,30}")
 
 
-def prepare(text: str) -> Document:
+def prepare(cleaned: str) -> Document:
     document = []
-    for sentence in sentences(clean(text)):
+    for sentence in sentences(cleaned):
         lemmas = [_lemma(word) for word in _WORD.findall(sentence) if word not in ENGLISH_STOP_WORDS]
         document += [lemmas[at : at + SENTENCE_WORDS] for at in range(0, len(lemmas), SENTENCE_WORDS)]
     return document

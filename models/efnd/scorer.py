@@ -8,6 +8,7 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
+from veristream.codes import Degraded
 from veristream.models import words
 from veristream.models.batches import Floats, image_batch
 from veristream.models.bundle import Manifest, Weights
@@ -19,11 +20,12 @@ from veristream.models.engines.choice import torch_engine
 from veristream.models.familiarity import unfamiliar
 from veristream.models.samples import Picture, Sample, Score
 from veristream.models.tensors import restore
-from veristream.models.text import LEAD_CHARS, clean
+from veristream.models.text import LEAD_CHARS, clean, clean_part
 
 
 def article(sample: Sample, vocabulary: Vocabulary) -> Article:
-    return Article(vocabulary.encode(prepare(sample.post.text)), vocabulary.encode(prepare(sample.post.body)))
+    (text, text_cut), (body, body_cut) = clean_part(sample.post.text), clean_part(sample.post.body)
+    return Article(vocabulary.encode(prepare(text)), vocabulary.encode(prepare(body)), text_cut or body_cut)
 
 
 def opening(sample: Sample) -> str:
@@ -76,8 +78,9 @@ class EfndScorer:
             Score(
                 logit,
                 author_signals(author)
-                | ({"headline_body_similarity": round(similarity, 4)} if all(one) else {}),
+                | ({"headline_body_similarity": round(similarity, 4)} if one.headline and one.body else {}),
                 unfamiliar=bool(odd),
+                degraded=[Degraded.TEXT_OVER_LIMIT] if one.cut else [],
             )
             for one, logit, similarity, author, odd in zip(
                 articles, logits.tolist(), similarities.tolist(), authors.cpu().numpy(), strange, strict=True

@@ -15,7 +15,7 @@ from filelock import FileLock
 from veristream.errors import BundleError
 from veristream.models.batches import Batch, Floats
 from veristream.models.bundle import EncoderSpec, Weights, fingerprint, serialise
-from veristream.models.images import decoding_threads
+from veristream.models.cores import usable_cores
 from veristream.paths import cache_path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
@@ -41,7 +41,7 @@ class Int8Engine:
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False  # it would keep a plan for every shape seen
         options.log_severity_level = 3
-        self._cores = decoding_threads()
+        self._cores = usable_cores()
         self._threads = ThreadPoolExecutor(self._cores, "int8")
         self._sessions = {
             tower: onnxruntime.InferenceSession(folder / f"{tower}.onnx", options, ["CPUExecutionProvider"])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from veristream.errors import InputError
 from veristream.events import DeadLetter, Post, Verdict
+from veristream.pipeline.tasks import in_background
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient, Feed
 
@@ -24,14 +25,10 @@ async def stream_posts(
                 answered.add(place)
                 show(answer)
 
-    async with AsyncClient(settings) as client:
-        followers = [asyncio.create_task(follow(feed)) for feed in (client.verdicts(), client.dead_letters())]
-        try:
-            sent = await client.send(posts, on_error=skip)
-            while len(answered) < sent:
-                for failed in (await asyncio.wait(followers, timeout=0.05))[0]:
-                    failed.result()
-        finally:
-            for follower in followers:
-                follower.cancel()
-            await asyncio.gather(*followers, return_exceptions=True)
+    async with (
+        AsyncClient(settings) as client,
+        in_background(follow(client.verdicts()), follow(client.dead_letters())),
+    ):
+        sent = await client.send(posts, on_error=skip)
+        while len(answered) < sent:
+            await asyncio.sleep(0.05)

@@ -15,11 +15,14 @@ from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from veristream.errors import ServiceError, SettingsError
-from veristream.settings import DEFAULT_HTTP, OFF, Settings, split_address
+from veristream.pipeline.tasks import in_background
+from veristream.settings import Settings
+from veristream.settings.parts import DEFAULT_HTTP
+from veristream.settings.values import OFF, split_address
+from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local.kafka import Kafka
 from veristream.stream.local.process import HOST, Process, free_port, is_free
 from veristream.stream.local.redis import Redis
-from veristream.stream.topics import create_topics
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +63,8 @@ class Stack:
         async def supervised() -> None:
             await create_topics(self.settings, partitions=PARTITIONS)
             await self._start_worker()
-            tasks = [asyncio.ensure_future(work()), asyncio.create_task(self._supervise())]
-            try:
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                done.pop().result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            async with in_background(self._supervise()):
+                await work()
 
         asyncio.run(supervised())
 

@@ -9,8 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 from PIL import Image
 
-from veristream.models.images import content_key, decode
-from veristream.models.samples import Picture
+from veristream.models.classifier import PictureFormat
 
 
 def scene(width=96, height=64):
@@ -31,8 +30,7 @@ def encoded(image=None, kind="PNG", **options):
     return out.getvalue()
 
 
-def picture(data):
-    return Picture(content_key(data), decode(data, 16))
+picture = PictureFormat(16)
 
 
 class Server(ThreadingHTTPServer):

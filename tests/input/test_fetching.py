@@ -7,15 +7,21 @@ import ipaddress
 import socket
 import threading
 import time
+import uuid
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp.abc import AbstractResolver
 from drawn import encoded, noise, picture, scene, serving
 
 from veristream import limits
+from veristream.errors import ImageError
 from veristream.events import Image, Post
-from veristream.stream import download
-from veristream.stream.fetch import FetchRules, Pictures
+from veristream.pipeline.media import download
+from veristream.pipeline.media.addresses import is_public
+from veristream.pipeline.media.decoders import Decoders
+from veristream.pipeline.media.download import Downloader, FetchRules
+from veristream.pipeline.media.loader import MediaLoader
 
 PNG = encoded()
 
@@ -47,17 +53,41 @@ def server():
         yield server
 
 
-def fetching(*hosts, decode=picture, **rules):
-    rules = {"pauses": (0, 0), "seconds": 60, "stall_seconds": 60} | rules
-    return Pictures(decode, FetchRules(hosts=hosts, **rules), resolver=Loopback())
+@asynccontextmanager
+async def fetching(*hosts, decoders=None, **rules):
+    rules = FetchRules(hosts=hosts, **{"pauses": (0, 0), "seconds": 60} | rules)
+    async with MediaLoader(downloader=Downloader(rules, Loopback()), decoders=decoders) as media:
+        yield media
 
 
-def post(*urls):
-    return Post(id="p", images=[Image(url=url) for url in urls])
+class HeldDecoders(Decoders):
+    """Decodes nothing until `go` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.go, self.waiting_bytes = asyncio.Event(), 0
+
+    async def decode(self, read, length, sizes, budget):
+        self.waiting_bytes += length
+        await self.go.wait()
+        return await super().decode(read, length, sizes, budget)
 
 
-async def codes(pictures, *urls):
-    return (await pictures.of(post(*urls)))[1]
+def post(*urls, author=None):
+    return Post(
+        id=uuid.uuid4().hex, images=[Image(url=url) for url in urls], author=author and {"id": author}
+    )
+
+
+async def load(media, post):
+    """The pictures, and the codes of the images that failed."""
+    loaded = await media.load(post, (picture.size,))
+    failed = [one.code for one in loaded if isinstance(one, ImageError)]
+    return [one[picture.size] for one in loaded if isinstance(one, dict)], list(dict.fromkeys(failed))
+
+
+async def codes(media, *urls, author=None):
+    return (await load(media, post(*urls, author=author)))[1]
 
 
 async def until(condition):
@@ -76,14 +106,14 @@ async def until(condition):
     ],
 )
 def test_special_addresses_are_not_public(address):
-    assert not download.is_public(ipaddress.ip_address(address))
+    assert not is_public(ipaddress.ip_address(address))
 
 
 @pytest.mark.parametrize(
     "address", ["93.184.216.34", "2606:2800::1", "::ffff:93.184.216.34", "64:ff9b::5db8:d822"]
 )
 def test_ordinary_addresses_are_public(address):
-    assert download.is_public(ipaddress.ip_address(address))
+    assert is_public(ipaddress.ip_address(address))
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "harmless.test", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"])
@@ -104,7 +134,7 @@ async def test_only_valid_http_urls_are_fetched(url):
 async def test_no_local_file_is_read(tmp_path):
     (file := tmp_path / "a.png").write_bytes(PNG)
     async with fetching() as pictures:
-        found = await pictures.of(Post(id="p", images=[Image(url=file.as_uri()), Image(path=str(file))]))
+        found = await load(pictures, Post(id="p", images=[Image(url=file.as_uri()), Image(path=str(file))]))
     assert found == ([], ["image_url_refused", "image_path_refused"])
 
 
@@ -144,7 +174,7 @@ async def test_passing_failures_are_retried_and_lasting_ones_are_not(server):
 
     server.routes |= {"/flaky": [503, cut_short, PNG], "/down": 500, "/page": b"<html>"}
     async with fetching("127.0.0.1") as pictures:
-        found, degraded = await pictures.of(post(*map(server.url, ["/gone", "/flaky", "/down", "/page"])))
+        found, degraded = await load(pictures, post(*map(server.url, ["/gone", "/flaky", "/down", "/page"])))
         assert await codes(pictures, "http://unknown.test/a.png") == ["image_fetch_failed"]
     assert [one.key for one in found] == [picture(PNG).key]
     assert degraded == ["image_not_found", "image_fetch_failed", "image_undecodable"]
@@ -191,7 +221,7 @@ async def test_a_broken_answer_only_degrades(server, answer):
 
 @pytest.mark.parametrize(("hosts", "expected"), [([], ["image_url_refused"]), (["localhost"], [])])
 async def test_the_real_resolver_is_checked_too(server, hosts, expected):
-    async with Pictures(picture, FetchRules(hosts=hosts)) as pictures:
+    async with MediaLoader(hosts) as pictures:
         assert await codes(pictures, server.url("/a.png", "localhost")) == expected
 
 
@@ -203,30 +233,48 @@ async def test_a_host_that_drips_runs_out_of_time(server):
 
     server.routes["/drip"] = drip
     async with fetching("127.0.0.1", seconds=0.3) as pictures:
-        assert await codes(pictures, server.url("/drip")) == ["image_timeout"]
+        assert await codes(pictures, server.url("/drip")) == ["image_time_over_limit"]
+        assert await codes(pictures, server.url("/hang")) == ["image_timeout"]
 
 
-async def test_a_stalled_host_keeps_only_its_connections_and_holds_up_nobody(server):
-    async with fetching("127.0.0.0/8", per_host=2, stall_seconds=0.2) as pictures:
-        urls = [server.url(f"/hang?{n}", "slow.test") for n in range(20)]
-        stuck = [asyncio.create_task(codes(pictures, url)) for url in urls]
+async def test_a_dead_host_sheds_its_queue_holds_up_nobody_and_recovers(server):
+    async with fetching("127.0.0.0/8", per_host=4, seconds=1, pauses=()) as pictures:
+        stuck = asyncio.gather(*(codes(pictures, server.url(f"/hang?{n}", "slow.test")) for n in range(200)))
         assert await codes(pictures, server.url("/a.png", "quick.test")) == []
-        await until(lambda: sum(task.done() for task in stuck) == 18 and server.hits["/hang"] == 2)
-        assert [task.result() for task in stuck[2:]] == [["image_timeout"]] * 18
-        assert not any(task.done() for task in stuck[:2])
+        assert await stuck == [["image_timeout"]] * 200
+        assert server.hits["/hang"] < 20
+        assert await codes(pictures, server.url("/a.png", "slow.test")) == []
 
 
-async def test_a_slow_host_gets_no_longer_queue_than_it_can_serve(server):
-    server.routes["/slow"] = [
-        lambda handler: (time.sleep(0.5), handler.answer(PNG)),
-        *[server.routes["/hang"]] * 9,
-    ]
-    async with fetching("127.0.0.0/8", per_host=1) as pictures:
-        urls = [server.url(f"/slow?{n}", "slow.test") for n in range(100)]
-        waiting = [asyncio.create_task(codes(pictures, url)) for url in urls]
-        assert await waiting[0] == []
-        async with asyncio.timeout(20):  # far short of the stall
-            assert await codes(pictures, server.url("/slow?late", "slow.test")) == ["image_timeout"]
+async def test_a_backlog_on_a_healthy_host_is_read_whole(server):
+    """It takes three times as long as a URL may, and no more connections than a stranger's host gets."""
+    open_now, most = set(), []
+
+    def slow(handler):
+        open_now.add(handler)
+        most.append(len(open_now))
+        time.sleep(0.1)
+        open_now.remove(handler)
+        handler.answer(PNG)
+
+    server.routes["/slow"] = slow
+    async with fetching("127.0.0.0/8", per_host=4, seconds=2) as pictures:
+        urls = [server.url(f"/slow?{n}", "cdn.test") for n in range(240)]
+        assert await asyncio.gather(*(codes(pictures, url) for url in urls)) == [[]] * 240
+    assert (server.hits["/slow"], max(most)) == (240, 4)
+
+
+async def test_one_authors_hanging_urls_cost_no_other_author_a_picture(server):
+    server.routes["/viral"] = PNG
+    async with fetching("127.0.0.0/8", per_host=4, seconds=2, pauses=()) as pictures:
+        urls = [server.url(f"/hang?{n}", "cdn.test") for n in range(100)] + [server.url("/viral", "cdn.test")]
+        hanging = asyncio.gather(*(codes(pictures, url, author="troll") for url in urls))
+        await until(lambda: server.hits["/hang"] == 2)
+        good = (codes(pictures, server.url(f"/a.png?{n}", "cdn.test"), author=str(n)) for n in range(20))
+        assert await asyncio.gather(*good) == [[]] * 20
+        assert await codes(pictures, urls[-1], author="bystander") == []  # it joined the troll's download
+        assert await hanging == [["image_timeout"]] * 101
+    assert server.hits["/hang"] < 10
 
 
 async def test_the_operators_hosts_have_no_connection_cap(server):
@@ -238,16 +286,28 @@ async def test_the_operators_hosts_have_no_connection_cap(server):
 
 @pytest.mark.parametrize("hosts", ["cdn.test", "127.0.0.0/8"], ids=["own", "stranger"])
 async def test_our_own_backlog_does_not_count_against_a_host(server, monkeypatch, hosts):
-    def slow_at_first(data):
-        server.release.wait(60)
-        return picture(data)
-
-    monkeypatch.setattr(download, "LARGE_AT_ONCE", 1)
+    monkeypatch.setattr(download, "MEMORY_BYTES", 2**20)
     server.routes["/big"] = encoded(noise(700, 700))
-    async with fetching(hosts, decode=slow_at_first, seconds=3, per_host=1) as pictures:
-        asyncio.get_running_loop().call_later(3.5, server.release.set)
-        assert await codes(pictures, *(server.url(f"/big?{n}", "cdn.test") for n in range(3))) == []
-    assert server.hits["/big"] == 3
+    async with fetching(hosts, decoders=(decoders := HeldDecoders()), seconds=3, per_host=1) as pictures:
+        asyncio.get_running_loop().call_later(3.5, decoders.go.set)
+        assert await codes(pictures, *(server.url(f"/big?{n}", "cdn.test") for n in range(4))) == []
+    assert server.hits["/big"] == 4
+
+
+@pytest.mark.parametrize("declared", [True, False])
+async def test_downloads_wait_for_memory_while_decoding_is_slow(server, monkeypatch, declared):
+    file = encoded(noise(400, 400))
+    server.routes["/big"] = (
+        file if declared else lambda handler: (handler.begin(200, {}), handler.wfile.write(file))
+    )
+    monkeypatch.setattr(download, "MEMORY_BYTES", 10 * len(file))
+    async with fetching("127.0.0.1", decoders=(decoders := HeldDecoders())) as pictures:
+        loading = asyncio.gather(*(codes(pictures, server.url(f"/big?{n}")) for n in range(60)))
+        await until(lambda: server.hits["/big"] == 60 and decoders.waiting_bytes)
+        await asyncio.sleep(0.5)
+        assert decoders.waiting_bytes <= (10 + download.OVERDRAFTS) * len(file)
+        decoders.go.set()
+        assert await loading == [[]] * 60
 
 
 async def test_posts_share_one_fetch_even_when_the_first_is_cancelled(server):
@@ -263,7 +323,7 @@ async def test_posts_share_one_fetch_even_when_the_first_is_cancelled(server):
 
 
 async def test_a_failure_is_not_cached_and_the_cache_is_bounded(server, monkeypatch):
-    monkeypatch.setattr("veristream.stream.fetch.CACHE_BYTES", 20_000)
+    monkeypatch.setattr("veristream.pipeline.media.loader.CACHE_BYTES", 20_000)
     server.routes["/late"] = [404, PNG, PNG]
     async with fetching("127.0.0.1") as pictures:
         assert [await codes(pictures, server.url("/late")) for _ in range(3)] == [["image_not_found"], [], []]
@@ -272,17 +332,10 @@ async def test_a_failure_is_not_cached_and_the_cache_is_bounded(server, monkeypa
     assert server.hits["/late"] == 3
 
 
-async def test_inline_images_decode_off_the_event_loop_and_keep_their_order():
-    threads = set()
-
-    def decode(data):
-        threads.add(threading.current_thread())
-        return picture(data)
-
+async def test_inline_images_keep_their_order():
     files = [encoded(scene(20 + n, 20)) for n in range(4)]
     images = [Image(base64=base64.b64encode(data).decode()) for data in files]
-    async with fetching(decode=decode) as pictures:
-        found, degraded = await pictures.of(Post(id="p", images=[Image(base64="é"), *images]))
+    async with fetching() as pictures:
+        found, degraded = await load(pictures, Post(id="p", images=[Image(base64="é"), *images]))
     assert [one.key for one in found] == [picture(data).key for data in files]
     assert degraded == ["image_undecodable"]
-    assert threading.current_thread() not in threads

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from veristream.models.policy import Policy
+from veristream.models.thresholds import Thresholds
 from veristream.training.metrics import Scores, measure, paired_bootstrap
 
-POLICY = Policy(fake=0.5, review=0.6, flag=0.9)
+POLICY = Thresholds(fake=0.5, review=0.6, flag=0.9)
 rows = st.lists(st.tuples(st.booleans(), st.integers(0, 10), st.integers(0, 3)), max_size=25)
 
 

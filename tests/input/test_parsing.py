@@ -11,7 +11,18 @@ from veristream import limits
 from veristream.errors import PostError, SettingsError
 from veristream.events import Author, Image, Post
 from veristream.fields import parse_fields
-from veristream.parsing import parse_author, parse_feedback, parse_post
+from veristream.sources.feedback import parse_feedback as parse_with_faults
+from veristream.sources.parser import Parser, parse_author
+
+
+def parse_post(raw, fields=None):
+    post, faults = Parser(fields).post(raw)
+    return post, list(faults)
+
+
+def parse_feedback(raw):
+    return parse_with_faults(raw, Parser())[0]
+
 
 NINE = datetime(2027, 1, 22, 9, tzinfo=UTC)
 FUZZ = settings(derandomize=True, deadline=None, max_examples=200)
@@ -207,7 +218,7 @@ def test_the_content_hash_follows_edits_only():
 def test_a_profile_needs_an_id():
     assert parse_author(b'{"id": 4, "followers": "9", "posts": []}') == (
         Author(id="4", followers=9),
-        ["author_posts_invalid"],
+        {"author_posts_invalid": "author.posts is not a count"},
     )
     assert parse_author(b'{"id": "Nan"}')[0].id == "Nan"
     assert refusal({"followers": 9}, parse_author) == refusal({"id": "null"}, parse_author) == "missing_id"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from veristream import events
-from veristream.stream.moderation.judgement import Judgement
+from veristream.pipeline.matching.judgement import Judgement
 
 FOLDER = Path(__file__).parents[2] / "docs" / "schemas"
 READ = {"post": events.Post, "author": events.Author, "feedback": events.Feedback}

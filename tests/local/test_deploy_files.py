@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from veristream.settings import Settings
-from veristream.stream.metrics import Metrics
+from veristream.stream.worker.metrics import Metrics
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

@@ -12,6 +12,8 @@ from veristream.settings import Settings
 from veristream.stream.client import Client
 from veristream.stream.local import Redis, downloads, free_port, programs
 
+pytestmark = pytest.mark.slow
+
 
 def alive(processes):
     def running(process):

@@ -14,7 +14,7 @@ from veristream.models.classifier import Classifier
 from veristream.models.samples import Picture, Sample
 from veristream.training.loaders import Reader
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.slow]
 
 CLAIM = "BREAKING: Obama secretly signs executive order to ban the national anthem, insiders reveal"
 FILLER = "The weather was mild and nothing much happened. "

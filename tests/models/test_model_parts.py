@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from veristream.events import Author, Post
+from veristream.events import Author, ModelId, Post
 from veristream.models import words
 from veristream.models.bundle import NETWORK_START
 from veristream.models.credibility import credibility
@@ -16,8 +16,9 @@ from veristream.models.efnd.preparation import prepare
 from veristream.models.policy import Policy
 from veristream.models.samples import Sample, Score
 from veristream.models.text import clean
-from veristream.training.calibration import Budgets, from_labels
+from veristream.models.thresholds import Thresholds
 from veristream.training.examples import Example, folds
+from veristream.training.fitting.thresholds import Budgets, from_labels
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 counts = st.none() | st.integers(0, 10**12)
@@ -62,18 +63,18 @@ def test_a_texts_counts_do_not_depend_on_its_batch(texts):
 def test_thresholds_keep_their_budgets_even_with_ties(seed, rows, budget, prevalence):
     fake = np.arange(rows) % 3 == 0
     logits = (np.random.default_rng(seed).normal(size=rows) + 2 * fake).round(1)
-    policy = from_labels(logits, fake, Budgets(budget, 2 * budget, prevalence))
-    real = np.array([policy.probability(logit) for logit in logits[~fake]])
-    assert np.mean(real >= policy.flag) <= budget
-    assert np.mean(real >= policy.review) <= 2 * budget + 1e-9
-    assert policy.flag >= policy.review
+    thresholds = from_labels(logits, fake, Budgets(budget, 2 * budget, prevalence))
+    real = np.array([thresholds.probability(logit) for logit in logits[~fake]])
+    assert np.mean(real >= thresholds.flag) <= budget
+    assert np.mean(real >= thresholds.review) <= 2 * budget + 1e-9
+    assert thresholds.flag >= thresholds.review
 
 
 def test_calibration_recovers_true_probabilities():
     random = np.random.default_rng(0)
     true = random.normal(0, 2, 20_000)
-    policy = from_labels(3 * true + 1, random.random(len(true)) < 1 / (1 + np.exp(-true)), Budgets())
-    assert (policy.scale, policy.shift) == pytest.approx((1 / 3, -1 / 3), abs=0.04)
+    thresholds = from_labels(3 * true + 1, random.random(len(true)) < 1 / (1 + np.exp(-true)), Budgets())
+    assert (thresholds.scale, thresholds.shift) == pytest.approx((1 / 3, -1 / 3), abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,9 @@ def test_calibration_recovers_true_probabilities():
     ],
 )
 def test_decisions(score, degraded, may_flag, expected):
-    assert Policy().decide(score, degraded, may_flag=may_flag) == expected
+    policy = Policy(ModelId(name="m", version="1"), Thresholds(), may_flag=may_flag)
+    verdict = policy.verdict(Sample(Post(id="p", text="x"), degraded=degraded), score)
+    assert (verdict.decision, verdict.reasons) == expected
 
 
 @quick
@@ -120,7 +123,7 @@ def test_a_split_by_time_holds_out_the_latest_rows():
 
 
 def test_efnd_preparation_and_capsule_equations():
-    assert prepare("The <b>mice</b> were RUNNING! See https://t.co/x 42 houses") == [
+    assert prepare(clean("The <b>mice</b> were RUNNING! See https://t.co/x 42 houses")) == [
         ["mouse", "run"],
         ["house"],
     ]

@@ -13,13 +13,16 @@ from veristream.errors import BundleError, InputError, SettingsError
 from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
 from veristream.models.tensors import Hardware
-from veristream.training import distil, loop
+from veristream.training import distil
 from veristream.training.calibrate import calibrate
-from veristream.training.calibration import Budgets
 from veristream.training.evaluation import scored
+from veristream.training.fitting import loop
 from veristream.training.fitting.recipe import Recipe
+from veristream.training.fitting.thresholds import Budgets
 from veristream.training.loaders import Reader
 from veristream.training.train import train
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

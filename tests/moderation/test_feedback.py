@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from cheap import cheap_classifier
 from harness import administer, produce, read, read_json, veristream, wait_for
 from redis import Redis
@@ -222,3 +223,58 @@ def test_a_worker_says_when_labels_would_expire(settings, start_worker):
     administer(settings, lambda admin: admin.create_topics([NewTopic(topic, 1, 1)]))
     assert "will expire" not in start_worker().output
     assert f"Labels on topic {topic} will expire" in start_worker(judgements_topic=topic, group=topic).output
+
+
+def test_feedback_that_no_judgement_could_hold_is_a_dead_letter(platform, settings, start_worker):
+    start_worker()
+    flagged = platform.post("fake snow")
+    source = {"topic": "t" * 1_200_000, "partition": 0, "offset": 0}
+    huge = feedback(flagged, "fake", post={"text": "x"}, source=source)
+    produce(settings, [huge, feedback(flagged, "real", 1)], topic=settings.topics.feedback)
+    assert platform.next().reasons == ["labelled_real"]
+    assert [one["reason"] for one in read_json(settings, settings.topics.dead_letters)] == ["invalid_source"]
+
+
+def test_labels_that_kafka_refuses_wait_while_scoring_goes_on(platform, settings, start_worker):
+    def limit(size):
+        config = {"cleanup.policy": "compact", "max.message.bytes": str(size)}
+        resource = ConfigResource(ConfigResourceType.TOPIC, settings.topics.judgements, config)
+        administer(settings, lambda admin: admin.alter_configs([resource]))
+
+    limit(100)
+    worker = start_worker()
+    platform.client.feedback(platform.post("fake snow"), "real")
+    wait_for(lambda: worker.metric("feedback_failures_total"))
+    assert settings.topics.judgements in worker.output.splitlines()[-1]
+    assert platform.post("plain rain").decision == "allow"
+    limit(2**20)
+    assert platform.next().reasons == ["labelled_real"]
+
+
+def test_a_label_whose_post_kills_the_model_does_so_once(platform, settings, start_worker):
+    label = {"id": "f", "at": NOW, "post_id": "p", "label": None, "post": {"text": "kills"}}
+    produce(settings, [label], topic=settings.topics.feedback)
+    assert start_worker(wait=False, session_timeout=2).exit_code() == -9
+    start_worker(session_timeout=2)
+    withdrawn = platform.next()
+    assert (withdrawn.decision, withdrawn.reasons) == ("review", ["label_withdrawn", "no_score"])
+    assert platform.label(platform.post("fake snow"), None).decision == "flag"
+
+
+def test_a_post_inside_feedback_is_read_as_one_on_the_topic_is(platform, settings, start_worker):
+    start_worker(fields="text=message")
+    post = {"message": CLAIM, "images": [{"base64": "AAAA"}], "created_at": "soon"}
+    platform.client.send_feedback([{"id": "f", "at": NOW, "post_id": "p", "label": "fake", "post": post}])
+    assert platform.next().degraded == ["created_at_invalid", "image_undecodable"]
+    assert platform.post(CLAIM).reasons == ["text_of_known_fake"]
+
+
+def test_a_label_sees_the_profile_that_the_model_saw(platform, settings, start_worker, tmp_path):
+    start_worker()
+    platform.post("hello", author={"id": "u", "followers": 42})
+    flagged = platform.post("fake snow", author={"id": "u"})
+    platform.label(flagged, "real")
+    veristream(settings, "export", tmp_path / "labels.jsonl")
+    assert json.loads((tmp_path / "labels.jsonl").read_text())["author"] == {"id": "u", "followers": 42}
+    withdrawn = platform.label(flagged, None)
+    assert withdrawn.signals["followers"] == flagged.signals["followers"] == 42

@@ -13,9 +13,12 @@ from veristream import limits
 from veristream.events import Feedback, Post
 from veristream.models.images import decode
 from veristream.models.samples import Picture, Sample
-from veristream.stream.moderation.judgement import KEPT_SIDE, Fingerprint, Judgement
-from veristream.stream.moderation.known import Known
-from veristream.stream.records import RECORD_BYTES, encode
+from veristream.pipeline.item import Access, Item
+from veristream.pipeline.matching.judgement import KEPT_SIDE, Fingerprint, Judgement
+from veristream.pipeline.matching.known import KnownPosts
+from veristream.pipeline.stage import Resources
+from veristream.pipeline.stages import known_content
+from veristream.stream.kafka.records import RECORD_BYTES, encode
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 CLAIM = "Sharks are swimming on the flooded motorway outside Houston"
@@ -36,14 +39,19 @@ def judgement(label, text, *images, id="old", second=0, **more):
 
 
 def knowing(*judgements):
-    known = Known()
+    known = KnownPosts()
     for each in judgements:
         known.add(each)
     return known
 
 
 def verdict(known, post):
-    return known.apply(post, cheap_classifier().classify([post])[0])
+    """What the stages that judge make of a sample."""
+    classifier = cheap_classifier()
+    item = Item(post.post, degraded=post.degraded, access=Access.WRITE)
+    item.decoded = [{known_content.SIZE: picture} for picture in post.pictures]
+    known_content.KnownContent(Resources(None, known=known)).run([item])
+    return classifier.policy.verdict(item, classifier.scorer.score([post])[0], item.findings, item.signals)
 
 
 def outcome(known, post):
@@ -120,7 +128,7 @@ def test_only_a_full_copy_of_a_real_post_is_allowed():
         sample("fake snow", inline(doctored)),
         sample("fake snow", inline(picture), inline(scene(2))),
         sample("fake snow", inline(picture), {"url": "https://example.org/gone.jpg"}),
-        sample("fake snow", inline(picture), degraded=["images" + limits.OVER_LIMIT]),
+        sample("fake snow", inline(picture), degraded=["images_over_limit"]),
     ):
         assert outcome(known, other) == ("flag", "model")
 
@@ -178,7 +186,7 @@ def test_the_latest_label_counts_once_in_any_order(labels, data):
     known = knowing(*data.draw(st.permutations(judgements * 2)))
     last = labels[-1]
     record = {"author_fake_posts": int(last == "fake"), "author_real_posts": int(last == "real")}
-    assert known.track_record(sample("other", author="u")) == (record if last else {})
+    assert known.track_record(sample("other", author="u").post) == (record if last else {})
     assert (known.match(sample(CLAIM)) is not None) == (last is not None)
     assert (known.match(sample(f"{CLAIM} today")) is not None) == (last == "fake")
 

@@ -6,8 +6,8 @@ from playwright.async_api import async_playwright, expect
 from scenes import inline, jpeg, scene
 
 from veristream.errors import SettingsError
+from veristream.moderation.page import check_page, serve_page
 from veristream.stream.client import AsyncClient
-from veristream.stream.page import check_page, serve_page
 
 MARKUP = "fake <img src=x onerror=\"document.title='injected'\"><b>bold</b>"
 expect.set_options(timeout=60_000)
@@ -32,7 +32,7 @@ async def test_a_moderator_works_through_the_feed(settings, start_worker, tab, t
     start_worker()
     (tmp_path / "a.jpg").write_bytes(jpeg(scene(1)))
     async with serve_page(settings.replace(page=":0")) as page, AsyncClient(settings) as client:
-        await tab.goto(page.url)
+        await tab.goto(page)
         await client.send(
             [
                 {"id": "shark", "text": "dubious shark", "images": [inline(scene(1))]},
@@ -78,13 +78,13 @@ async def test_a_moderator_works_through_the_feed(settings, start_worker, tab, t
 
 async def test_only_the_page_itself_can_post(settings):
     label = {"verdict_id": "none", "label": "fake"}
-    async with serve_page(settings.replace(page=":0")) as page, aiohttp.ClientSession(page.url) as http:
+    async with serve_page(settings.replace(page=":0")) as page, aiohttp.ClientSession(page) as http:
 
         async def status(method, path, **options):
             async with http.request(method, path, **options) as answer:
                 return answer.status
 
-        own = {"Origin": page.url}
+        own = {"Origin": page}
         assert await status("POST", "/label", json=label, headers=own) == 409
         assert await status("POST", "/label", json={"label": 1}, headers=own) == 400
         assert await status("POST", "/try", json={"text": " "}, headers=own) == 400
@@ -103,7 +103,7 @@ async def test_another_address_needs_a_token(settings):
 
     guarded = settings.replace(page=":0", page_token="s3cret")
     jar = aiohttp.CookieJar(unsafe=True)  # keeps the cookies of an IP address
-    async with serve_page(guarded) as page, aiohttp.ClientSession(page.url, cookie_jar=jar) as http:
+    async with serve_page(guarded) as page, aiohttp.ClientSession(page, cookie_jar=jar) as http:
         for path in ("/", "/state", "/static/page.js", "/picture/a/0", "/?token=wrong"):
             assert (await http.get(path)).status == 401
         signed_in = await http.get("/?token=s3cret")

@@ -3,7 +3,7 @@ import json
 from harness import produce, veristream
 
 from veristream.events import ModelId, Source, Verdict
-from veristream.stream.records import encode
+from veristream.stream.kafka.records import encode
 
 
 def verdict(model, offset, decision, score=None, decided_by="model", reasons=()):

@@ -2,7 +2,6 @@ import asyncio
 import signal
 import time
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 from harness import caught_up, produce, read_json, veristream, wait_for
@@ -12,20 +11,18 @@ from hypothesis import strategies as st
 from redis import Redis as SyncRedis
 
 from veristream.events import Author
-from veristream.stream.authors import CORRUPT, UNAVAILABLE, AuthorCache, Sighting
-from veristream.stream.connections import connect_redis
+from veristream.pipeline.profiles import DatedAuthor, ProfileCache
 from veristream.stream.local import Redis
 
 
 def seen(at=0, **fields):
-    return Sighting(Author(id="u", **fields), at)
+    return DatedAuthor(Author(id="u", **fields), at)
 
 
 @pytest.fixture
 async def cache(bare_settings):
-    cache = AuthorCache(bare_settings.replace(author_ttl=500), connect_redis(bare_settings))
-    yield cache
-    await cache.close()
+    async with ProfileCache(bare_settings.replace(author_ttl=500)) as cache:
+        yield cache
 
 
 @examples(derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
@@ -51,7 +48,7 @@ async def test_a_batch_is_one_command(cache, redis):
 
     await cache.check()
     before = scripts_run()
-    await cache.exchange([Sighting(Author(id=n, followers=n if n % 2 else None), 1) for n in range(200)])
+    await cache.exchange([DatedAuthor(Author(id=n, followers=n if n % 2 else None), 1) for n in range(200)])
     assert scripts_run() == before + 1
 
 
@@ -61,32 +58,32 @@ async def test_a_corrupt_value_is_neither_an_outage_nor_an_unknown_author(cache,
     spoil(SyncRedis(port=redis.port), cache.key("u"))
     answers = await cache.exchange([seen(), seen(1, followers=3), seen()])
     assert [(author.followers, trouble) for author, trouble in answers] == [
-        (None, CORRUPT),
+        (None, "author_cache_corrupt"),
         (3, None),
         (3, None),
     ]
 
 
-def test_a_profiles_time_is_its_own_then_the_posts_then_kafkas_and_never_ahead():
+def test_a_profiles_time_is_its_own_then_the_posts_and_never_ahead():
     def at(observed=None, posted=None):
         observed, posted = (s and datetime.fromtimestamp(s, UTC) for s in (observed, posted))
-        return Sighting.of(Author(id="u", observed_at=observed), posted, SimpleNamespace(timestamp=3000)).at
+        return ProfileCache.dated(Author(id="u", observed_at=observed), posted).at
 
-    assert (at(1, 2), at(None, 2), at()) == (1, 2, 3)
+    assert (at(1, 2), at(None, 2), at()) == (1, 2, 0)
     assert at(time.time() + 10**6) <= time.time()
 
 
 async def test_a_silent_redis_is_asked_once_and_then_left_alone(bare_settings, tmp_path):
     with Redis(tmp_path) as server:
         settings = bare_settings.replace(redis=server.url)
-        cache = AuthorCache(settings, connect_redis(settings))
+        cache = ProfileCache(settings)
         server.signal(signal.SIGSTOP)
-        assert (await cache.exchange([seen(followers=1)]))[0][1] == UNAVAILABLE
+        assert (await cache.exchange([seen(followers=1)]))[0][1] == "redis_unavailable"
         async with asyncio.timeout(0):  # would fire at the first wait
-            assert (await cache.exchange([seen()]))[0][1] == UNAVAILABLE
+            assert (await cache.exchange([seen()]))[0][1] == "redis_unavailable"
         server.signal(signal.SIGCONT)
         await asyncio.to_thread(wait_for, lambda: cache.up)
-        await cache.close()
+        await cache.__aexit__()
 
 
 def test_without_redis_verdicts_are_degraded_and_rescore_mends_them(settings, start_worker, tmp_path):
@@ -102,7 +99,7 @@ def test_without_redis_verdicts_are_degraded_and_rescore_mends_them(settings, st
         produce(settings, [{"id": "a", "text": "x", "author": {"id": "u"}}, {"id": "b", "text": "x"}])
         wait_for(lambda: caught_up(settings))
         first = {each["post_id"]: each for each in read_json(settings, settings.topics.verdicts)}
-        assert (first["a"]["degraded"], first["b"]["degraded"]) == ([UNAVAILABLE], [])
+        assert (first["a"]["degraded"], first["b"]["degraded"]) == (["redis_unavailable"], [])
         assert worker.metric("redis_up") == 0 and worker.get("/readyz")
 
         server.start()

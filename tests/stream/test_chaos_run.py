@@ -5,6 +5,7 @@ from chaos import Chaos
 from harness import posts, produce
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_no_post_is_lost_under_faults(tmp_path):
     chaos = Chaos(tmp_path, seed=1, quick=True)

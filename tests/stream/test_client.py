@@ -13,9 +13,9 @@ from veristream import AsyncClient, Client, Post
 from veristream.errors import InputError, ServiceError
 from veristream.events import Source
 from veristream.models.samples import Sample
-from veristream.stream.reader import Reader, read_at
-from veristream.stream.records import encode
-from veristream.stream.topics import admin
+from veristream.stream.kafka.reader import TopicReader, read_at
+from veristream.stream.kafka.records import encode
+from veristream.stream.kafka.topics import admin
 
 
 def write_verdicts(settings, classifier, names):
@@ -35,7 +35,7 @@ def test_the_exports_are_these():
     [
         ("from veristream import Client", {"torch", "numpy", "faust"}),
         ("import veristream.cli.main", {"pydantic", "aiokafka", "numpy", "rich"}),
-        ("import veristream.stream.worker", {"torch", "transformers", "sklearn"}),
+        ("import veristream.stream.worker.service", {"torch", "transformers", "sklearn"}),
     ],
 )
 def test_imports_stay_light(code, heavy):
@@ -118,7 +118,7 @@ def test_a_missing_topic_is_an_error_and_not_a_wait(bare_settings):
 async def test_a_reader_follows_partitions_that_are_added(settings):
     topic = settings.topics.flagged
     await asyncio.to_thread(produce, settings, [b"old"], topic=topic)
-    async with Reader(settings, topic, start="latest") as reader:
+    async with TopicReader(settings, topic, start="latest") as reader:
         async with admin(settings) as client:
             await client.create_partitions({topic: NewPartitions(2)})
         while len(reader._consumer.partitions_for_topic(topic)) < 2:  # sooner than its own refresh

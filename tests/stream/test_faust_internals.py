@@ -11,10 +11,10 @@ from faust.transport.drivers import aiokafka as driver
 
 from veristream.errors import ServiceError
 from veristream.settings import Settings
-from veristream.stream import faust_app
-from veristream.stream.ledger import Ledger
-from veristream.stream.partitions import Partitions
-from veristream.stream.reader import new_consumer
+from veristream.stream.kafka import faust_app
+from veristream.stream.kafka.ledger import Ledger
+from veristream.stream.kafka.reader import new_consumer
+from veristream.stream.worker.partitions import Partitions
 
 
 @pytest.mark.parametrize(
@@ -34,8 +34,9 @@ async def test_the_app_builds_our_transport():
     """With aiokafka 0.15, this is the first step that fails."""
     app = faust_app.PostsApp(Settings(), member=None)
     assert isinstance(app.transport, faust_app._Transport)
-    for name in ("_new_transport", "_create_directories", "_fetcher", "consumer_generation_id"):
-        assert hasattr(App("stock"), name)
+    assert {"_new_transport", "_create_directories", "_fetcher", "consumer_generation_id"} <= {
+        *dir(App("stock"))
+    }
     assert not app.tables._tables_registered.is_set()
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from veristream.stream.ledger import Ledger, Note
+from veristream.stream.kafka.ledger import CommitMetadata, Ledger
 
 
 @settings(derandomize=True, deadline=None)
@@ -18,10 +18,12 @@ def test_the_commit_is_the_first_unfinished_offset_whatever_the_order_and_gaps(o
 
 
 def test_only_a_holder_that_never_let_go_counts_as_a_death():
-    def deaths(note, offset=7):
-        inherited = Note.inherit(note if isinstance(note, str) else note.model_dump_json(), offset)
+    def deaths(metadata, offset=7):
+        inherited = CommitMetadata.inherit(
+            metadata if isinstance(metadata, str) else metadata.model_dump_json(), offset
+        )
         return inherited.deaths, inherited.deaths_alone
 
-    assert deaths("") == deaths("another program's") == deaths(Note(held=False, alone=7)) == (0, 0)
-    assert deaths(Note(held=True, deaths=2, alone=6)) == (3, 0)
-    assert deaths(Note(held=True, deaths=2, alone=7)) == (3, 1)
+    assert deaths("") == deaths("another program's") == deaths(CommitMetadata(held=False, alone=7)) == (0, 0)
+    assert deaths(CommitMetadata(held=True, deaths=2, alone=6)) == (3, 0)
+    assert deaths(CommitMetadata(held=True, deaths=2, alone=7)) == (3, 1)

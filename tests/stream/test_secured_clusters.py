@@ -13,11 +13,12 @@ from redis import Redis as SyncRedis
 from veristream import Client
 from veristream.errors import ServiceError
 from veristream.events import Author
+from veristream.pipeline.profiles import DatedAuthor, ProfileCache
 from veristream.settings import Settings
-from veristream.stream.authors import AuthorCache, Sighting
-from veristream.stream.connections import connect_redis
+from veristream.stream.kafka.topics import create_topics, describe
 from veristream.stream.local import Kafka, Listener, Redis, free_port
-from veristream.stream.topics import create_topics, describe
+
+pytestmark = pytest.mark.slow
 
 SECRET = "s3cret-sesame"
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -159,18 +160,15 @@ async def test_a_client_certificate_is_presented(secured, pem):
 async def test_redis_needs_its_password_and_a_trusted_certificate(secured_redis):
     async def attempt(step, **changes):
         settings = Settings(**secured_redis | changes)
-        cache = AuthorCache(settings, connect_redis(settings))
-        try:
+        async with ProfileCache(settings) as cache:
             await step(cache)
-        finally:
-            await cache.close()
 
     bare = secured_redis["redis"].replace(f":{SECRET}@", "")
-    await attempt(AuthorCache.check, redis=bare, redis_password=SECRET)
+    await attempt(ProfileCache.check, redis=bare, redis_password=SECRET)
     with pytest.raises(ServiceError, match="password") as wrong:
-        await attempt(AuthorCache.start, redis=bare, redis_password=f"not-{SECRET}")
+        await attempt(ProfileCache.start, redis=bare, redis_password=f"not-{SECRET}")
     with pytest.raises(ServiceError, match="certificate") as untrusted:
-        await attempt(AuthorCache.check, redis_ca=None)
+        await attempt(ProfileCache.check, redis_ca=None)
     assert SECRET not in f"{wrong.value} {untrusted.value}"
 
 
@@ -188,9 +186,8 @@ async def test_a_batch_is_spread_over_a_redis_cluster(tmp_path):
         )
 
         settings = Settings(redis=server.url, redis_password=SECRET, redis_cluster=True)
-        cache = AuthorCache(settings, connect_redis(settings))
-        await cache.exchange([Sighting(Author(id=n, followers=n), 1) for n in range(50)])
-        answers = await cache.exchange([Sighting(Author(id=n), 1) for n in range(50)])
-        await cache.close()
+        async with ProfileCache(settings) as cache:
+            await cache.exchange([DatedAuthor(Author(id=n, followers=n), 1) for n in range(50)])
+            answers = await cache.exchange([DatedAuthor(Author(id=n), 1) for n in range(50)])
         assert [(author.followers, trouble) for author, trouble in answers] == [(n, None) for n in range(50)]
         assert all(node.dbsize() for node in nodes)

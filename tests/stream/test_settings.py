@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from veristream.errors import SettingsError
-from veristream.settings import Settings, split_address
+from veristream.settings import Settings
+from veristream.settings.values import split_address
 
 
 def test_the_prefix_goes_before_every_name_that_is_not_set_alone(monkeypatch):

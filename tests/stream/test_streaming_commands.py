@@ -25,7 +25,8 @@ from harness import (
 from PIL import Image
 from redis import Redis
 
-from veristream.settings import DEFAULT_HTTP, split_address
+from veristream.settings.parts import DEFAULT_HTTP
+from veristream.settings.values import split_address
 from veristream.stream.local import Process, free_port
 
 

@@ -8,7 +8,7 @@ from harness import committed, posts, produce, read, read_json, wait_for
 from PIL import Image
 
 from veristream import limits
-from veristream.stream.records import RECORD_BYTES
+from veristream.stream.kafka.records import RECORD_BYTES
 
 
 def picture():

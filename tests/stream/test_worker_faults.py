@@ -31,14 +31,14 @@ from harness import (
 from PIL import Image
 
 from veristream.errors import ServiceError
-from veristream.stream.batcher import ModelThread
-from veristream.stream.connections import kafka_options
-from veristream.stream.ledger import Ledger, Note
+from veristream.pipeline.backlog import POSTS as BACKLOG
+from veristream.stream.kafka.connections import kafka_options
+from veristream.stream.kafka.ledger import CommitMetadata, Ledger
+from veristream.stream.kafka.reader import new_consumer
+from veristream.stream.kafka.topics import create_topics, describe
 from veristream.stream.local import Kafka
-from veristream.stream.metrics import Metrics
-from veristream.stream.pipeline import BACKLOG, open_pipeline
-from veristream.stream.reader import new_consumer
-from veristream.stream.topics import create_topics, describe
+from veristream.stream.worker.metrics import Metrics
+from veristream.stream.worker.parts import load_model, open_parts
 
 QUICK = {"session_timeout": 3}  # so that a dead worker's partitions move soon
 OWN_HOST = {"image_hosts": ["127.0.0.1"]}
@@ -173,7 +173,7 @@ def test_a_crash_during_a_rebalance_ends_the_process_and_skips_nothing(settings,
             return await asyncio.to_thread(first.exit_code, 30)
 
     assert asyncio.run(join()) == 1
-    assert "The model fails even on a plain post" in first.output.splitlines()[-1]
+    assert "The model stage fails even on a plain post" in first.output.splitlines()[-1]
     assert (committed(settings)[0], read(settings, settings.topics.dead_letters)) == (0, [])
 
 
@@ -315,8 +315,8 @@ def test_a_stuck_model_fails_liveness_then_ends_the_worker_and_counts_as_a_death
     assert worker.exit_code(30) == 1
     assert "none has finished for 6 seconds" in worker.output.splitlines()[-1]
     offsets = administer(settings, lambda admin: admin.list_consumer_group_offsets(settings.group_id))
-    offset, note = offsets[TopicPartition(settings.topics.posts, 0)]
-    assert (offset, Note.inherit(note, offset).deaths) == (0, 1)
+    offset, metadata = offsets[TopicPartition(settings.topics.posts, 0)]
+    assert (offset, CommitMetadata.inherit(metadata, offset).deaths) == (0, 1)
 
 
 def test_a_worker_rides_out_a_broker_restart_and_never_hangs_without_one(
@@ -347,19 +347,14 @@ def test_a_worker_rides_out_a_broker_restart_and_never_hangs_without_one(
 async def test_a_bug_after_the_model_is_blamed_on_the_post_and_an_outage_is_not(
     settings, classifier, error, suspect
 ):
-    async def apply(*_):
+    def decide(*_):
         raise error
 
     await asyncio.to_thread(produce, settings, posts(1))
-    messages, ledger, thread = (
-        await asyncio.to_thread(read, settings, settings.topics.posts),
-        Ledger(),
-        ModelThread(),
-    )
-    async with open_pipeline(settings, thread.run(lambda: classifier), thread, Metrics()) as pipeline:
-        pipeline.moderation.apply = apply
-        await pipeline.submit(messages, ledger)
+    messages, ledger = await asyncio.to_thread(read, settings, settings.topics.posts), Ledger()
+    classifier.policy.verdict = decide
+    async with open_parts(settings, load_model(settings, classifier), Metrics()) as parts:
+        await parts.delivery.submit(messages, ledger)
         with pytest.raises(type(error)):
-            await pipeline.publish()
-    thread.stop()
-    assert (pipeline.suspect, ledger.committable) == (suspect, 0)
+            await parts.delivery.publish()
+    assert (parts.delivery.post_may_be_at_fault, ledger.committable) == (suspect, 0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,10 +16,10 @@ from veristream.models.engines.plain import PlainEngine
 from veristream.models.pairs import Reading
 from veristream.models.tensors import Hardware, restore, stored
 from veristream.training.examples import Example, hold_out
-from veristream.training.familiar import fit_familiar
 from veristream.training.features import pairs_of, stored_embeddings, with_ranges
+from veristream.training.fitting.familiarity import fit_familiar
+from veristream.training.fitting.loop import Loop, shuffled
 from veristream.training.fitting.recipe import Fitted, Recipe
-from veristream.training.loop import Loop, chunks, shuffled
 
 EPOCHS = 2
 BATCH = 8  # the paper's
@@ -93,7 +94,7 @@ def fit(examples: list[Example], spec: EncoderSpec, recipe: Recipe) -> Fitted:
         hardware,
         batches=lambda random: shuffled(lessons, BATCH, random),
         loss=loss,
-        validate=lambda: sum(loss(step).item() * len(step) for step in chunks(checks, BATCH)) / len(checks),
+        validate=lambda: sum(loss(step).item() * len(step) for step in chunked(checks, BATCH)) / len(checks),
         epochs=recipe.epochs or EPOCHS,
         learning_rate=LEARNING_RATE,
         seed=recipe.seed,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
@@ -14,10 +15,11 @@ from veristream.models.efnd.preparation import UNKNOWN, Vocabulary, prepare
 from veristream.models.efnd.scorer import article, inputs, opening
 from veristream.models.samples import Picture
 from veristream.models.tensors import Hardware, restore, stored
+from veristream.models.text import clean
 from veristream.training.examples import Example, hold_out
-from veristream.training.familiar import fit_letters
+from veristream.training.fitting.familiarity import fit_letters
+from veristream.training.fitting.loop import Loop, shuffled
 from veristream.training.fitting.recipe import Fitted, Recipe
-from veristream.training.loop import Loop, chunks, shuffled
 
 EPOCHS = 8
 BATCH = 32  # the paper's
@@ -67,7 +69,7 @@ def fit(examples: list[Example], recipe: Recipe) -> Fitted:
         batches=lambda random: shuffled(lessons, BATCH, random),
         loss=lambda step: forward(step)[1],
         validate=lambda: (
-            sum(forward(step)[1].item() * len(step) for step in chunks(checks, BATCH)) / len(checks)
+            sum(forward(step)[1].item() * len(step) for step in chunked(checks, BATCH)) / len(checks)
         ),
         epochs=recipe.epochs or EPOCHS,
         learning_rate=LEARNING_RATE,
@@ -77,7 +79,7 @@ def fit(examples: list[Example], recipe: Recipe) -> Fitted:
     ).run()
 
     with torch.no_grad(), hardware.autocast():
-        logits = torch.cat([forward(step)[0] for step in chunks(checks, BATCH)]).double().cpu().numpy()
+        logits = torch.cat([forward(step)[0] for step in chunked(checks, BATCH)]).double().cpu().numpy()
     head = stored(network) | {"vocabulary": np.frombuffer("\n".join(known).encode(), np.uint8)}
     openings = words.letters([opening(one.sample) for one in held + taught])
     parts = {"head": head, "familiar": fit_letters(openings, np.arange(len(examples)) < len(held))}
@@ -87,7 +89,9 @@ def fit(examples: list[Example], recipe: Recipe) -> Fitted:
 def _word_vectors(examples: list[Example], seed: int) -> tuple[list[str], Floats]:
     """The paper names no embeddings. These start from a latent semantic analysis of the training rows."""
     posts = (one.sample.post for one in examples)
-    documents = [["post", *(word for line in prepare(f"{p.text}\n{p.body}") for word in line)] for p in posts]
+    documents = [
+        ["post", *(word for line in prepare(clean(f"{p.text}\n{p.body}")) for word in line)] for p in posts
+    ]
     counter = TfidfVectorizer(analyzer=list, min_df=2, max_features=VOCABULARY, sublinear_tf=True)
     counts = counter.fit_transform(documents)
     vectors = (

@@ -11,11 +11,11 @@ from veristream.models.bundle import EncoderSpec, Weights
 from veristream.models.engines.choice import open_engine
 from veristream.models.pairs import Indices, Mask, Pairs, Reading, unit
 from veristream.training.examples import Example, folds, labels
-from veristream.training.familiar import fit_familiar
 from veristream.training.features import pairs_of, stored_embeddings
+from veristream.training.fitting.familiarity import fit_familiar
 from veristream.training.fitting.recipe import Fitted, Recipe
+from veristream.training.fitting.stacking import Stacker
 from veristream.training.progress import say
-from veristream.training.stacking import Stacker
 
 KIND_ROWS = 30  # of each class, for a file to be a kind of its own
 KIND_DISTANCE = 0.04  # between two files' mean texts, squared, as a share of the variance

@@ -9,8 +9,8 @@ from pydantic import JsonValue
 from veristream.events import digest
 from veristream.models.bundle import NETWORK_START, Arch, Bundle, EncoderSpec, Weights
 from veristream.paths import cache_path
-from veristream.training.calibration import Logits
 from veristream.training.examples import Example, Split, data_digest
+from veristream.training.fitting.thresholds import Logits
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Recipe:
 
 @dataclass
 class Fitted:
-    """A model without its policy, and its logits for rows that it did not learn from."""
+    """A model without its thresholds, and its logits for rows that it did not learn from."""
 
     encoder: EncoderSpec | None
     head: dict[str, JsonValue]

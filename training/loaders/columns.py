@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from veristream.errors import InputError
-from veristream.fields import FIELDS, lookup, remap
+from veristream.fields import FIELDS
+from veristream.sources.field_map import lookup, remap
 from veristream.training.loaders.tables import Table, column_name
-from veristream.training.loaders.text import Record
+from veristream.training.loaders.text import RawRow
 
 _HEADLINES = ("title", "headline")
 _ALSO = {
@@ -25,7 +26,7 @@ _BEFORE_URL = re.compile(r"[\s|](?=https?://)|[,;](?=https?://)")
 _LITERAL_CHARS = 200_000  # Python's own parser takes some hundred bytes for each character
 
 
-def own_table(path: Path, table: Table, fields: Mapping[str, str], *, labelled: bool) -> Iterator[Record]:
+def own_table(path: Path, table: Table, fields: Mapping[str, str], *, labelled: bool) -> Iterator[RawRow]:
     """Read a table by the field map, and by the usual names where the map is silent."""
     sources = _sources(path, table.columns, fields)
     for needed in [("text", "body", "images"), *([("label",)] if labelled else [])]:
@@ -37,10 +38,10 @@ def own_table(path: Path, table: Table, fields: Mapping[str, str], *, labelled: 
     own_names = {name: name for name in sources}
     numbers = count(1)
 
-    def convert(cells: dict[str, str]) -> Record:
+    def convert(cells: dict[str, str]) -> RawRow:
         values = {name: _value(name, cells[column], inner) for name, (column, inner) in sources.items()}
         values.setdefault("id", f"{path.stem}-{next(numbers)}")
-        return Record(0, remap(values, own_names))
+        return RawRow(0, remap(values, own_names))
 
     return table.records(convert)
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from veristream.errors import PostError
 from veristream.events import Author
-from veristream.fields import lookup
-from veristream.parsing import load_record, read_author
+from veristream.sources.field_map import lookup
+from veristream.sources.json_codec import load_object
+from veristream.sources.posts import read_author
 from veristream.training.loaders.tables import Table
-from veristream.training.loaders.text import Record
+from veristream.training.loaders.text import RawRow
 
 Convert = Callable[[dict[str, str]], dict[str, Any]]
 
@@ -35,7 +36,7 @@ _MEDIAEVAL_PROFILE = {
 _ARTICLE = "news content.json"
 
 
-def dataset_table(path: Path, table: Table, columns: Mapping[str, str]) -> Iterator[Record] | None:
+def dataset_table(path: Path, table: Table, columns: Mapping[str, str]) -> Iterator[RawRow] | None:
     """Return the records if the header is a dataset's. `columns` overrides fields, as text=title."""
     header = set(table.columns)
     quoted = True
@@ -50,9 +51,9 @@ def dataset_table(path: Path, table: Table, columns: Mapping[str, str]) -> Itera
     if not header.issuperset(columns.values()):
         return None
 
-    def record(cells: dict[str, str]) -> Record:
+    def record(cells: dict[str, str]) -> RawRow:
         mapped = {name: cells[column] for name, column in columns.items()}
-        return Record(0, convert(cells) | mapped, may_be_empty=True)
+        return RawRow(0, convert(cells) | mapped, may_be_empty=True)
 
     return table.records(record, quoted=quoted)
 
@@ -134,7 +135,7 @@ def fakenewsnet_articles(folder: Path) -> list[Path]:
     return [article for one in classes for article in sorted(one.iterdir()) if article.is_dir()]
 
 
-def fakenewsnet_article(folder: Path) -> Record:
+def fakenewsnet_article(folder: Path) -> RawRow:
     """Only `top_img` is taken: the page's other images are logos and advertisements."""
     values: dict[str, Any] = {"id": folder.name, "label": folder.parent.name}
     try:
@@ -144,10 +145,10 @@ def fakenewsnet_article(folder: Path) -> Record:
             tweets += _json(file).get("retweets") or []
         sharers = _sharers(tweets, folder.parents[2] / "user_profiles")
     except PostError as error:
-        return Record(0, values, problem=str(error))
+        return RawRow(0, values, problem=str(error))
     fields = {"text": "title", "body": "text", "images": "top_img", "created_at": "publish_date"}
     values |= {ours: article.get(theirs) for ours, theirs in fields.items()}
-    return Record(0, values, sharers=sharers, may_be_empty=True)
+    return RawRow(0, values, sharers=sharers, may_be_empty=True)
 
 
 def _sharers(tweets: list[Any], profiles: Path) -> list[Author]:
@@ -166,6 +167,6 @@ def _json(path: Path) -> dict[str, Any]:
     """The crawler leaves a file out, or empty, where a page or an account is gone."""
     data = path.read_bytes() if path.is_file() else b""
     try:
-        return load_record(data) if data.strip() not in (b"", b"null") else {}
+        return load_object(data) if data.strip() not in (b"", b"null") else {}
     except PostError as error:
         raise PostError(error.code, f"{path.name}: {error}") from None

@@ -1,9 +1,8 @@
 """Recognising a row that a model was trained on."""
 
-import unicodedata
-
 from veristream.events import digest
 from veristream.models.samples import Sample
+from veristream.models.text import normalise
 
 
 def row_hashes(sample: Sample) -> set[str]:
@@ -17,4 +16,4 @@ def row_hashes(sample: Sample) -> set[str]:
 
 
 def _normal(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(normalise(text)[0].casefold().split())

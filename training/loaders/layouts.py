@@ -1,16 +1,17 @@
 """Telling a file's or a folder's layout."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import chain, dropwhile
 from pathlib import Path
 
 from veristream.errors import InputError
 from veristream.events import Author
+from veristream.sources.parser import Parser
 from veristream.training.loaders import datasets
 from veristream.training.loaders.columns import USUAL_NAMES, own_table
 from veristream.training.loaders.tables import Table, column_name
-from veristream.training.loaders.text import Line, Record, json_document, json_lines, open_lines
+from veristream.training.loaders.text import Line, RawRow, json_document, json_lines, open_lines
 
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -18,8 +19,8 @@ _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*(\{|$)")
 
 
 def records(
-    path: Path, fields: Mapping[str, str], encoding: str | None, *, labelled: bool
-) -> Iterator[tuple[Path, Record]]:
+    path: Path, parser: Parser, encoding: str | None, *, labelled: bool
+) -> Iterator[tuple[Path, RawRow]]:
     """Yield each record with the file, or the article's folder, that holds it."""
     files = [path]
     if path.is_dir():
@@ -32,41 +33,40 @@ def records(
         if not files:
             raise InputError(f"{path} holds no CSV, TSV or JSON Lines file, and no dataset that we know")
     for file in files:
-        yield from ((file, record) for record in _file_records(file, fields, encoding, labelled))
+        yield from ((file, record) for record in _file_records(file, parser, encoding, labelled))
 
 
-def author_records(path: Path, encoding: str | None) -> Iterator[Record]:
+def author_records(path: Path, encoding: str | None) -> Iterator[RawRow]:
     """Yield the records of a file of profiles, whose columns are an author's own fields."""
 
-    def from_table(lines: Iterator[Line]) -> Iterator[Record]:
-        return Table.find(lines, Author.model_fields).records(lambda cells: Record(0, dict(cells)))
+    def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
+        return Table.find(lines, Author.model_fields).records(lambda cells: RawRow(0, dict(cells)))
 
-    return _json_or_table(path, {}, encoding, from_table)
+    return _json_or_table(path, Parser(file=True), encoding, from_table)
 
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _file_records(
-    path: Path, fields: Mapping[str, str], encoding: str | None, labelled: bool
-) -> Iterator[Record]:
-    def from_table(lines: Iterator[Line]) -> Iterator[Record]:
+def _file_records(path: Path, parser: Parser, encoding: str | None, labelled: bool) -> Iterator[RawRow]:
+    def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
+        fields = parser.fields
         columns = {name: column_name(wanted) for name, wanted in fields.items()}
         outer = (column_name(wanted.partition(".")[0]) for wanted in fields.values())
         table = Table.find(lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), columns.values(), outer))
         known = datasets.dataset_table(path.absolute(), table, columns)
         return known or own_table(path, table, fields, labelled=labelled)
 
-    return _json_or_table(path, fields, encoding, from_table)
+    return _json_or_table(path, parser, encoding, from_table)
 
 
 def _json_or_table(
     path: Path,
-    fields: Mapping[str, str],
+    parser: Parser,
     encoding: str | None,
-    from_table: Callable[[Iterator[Line]], Iterator[Record]],
-) -> Iterator[Record]:
+    from_table: Callable[[Iterator[Line]], Iterator[RawRow]],
+) -> Iterator[RawRow]:
     """The suffix decides, and without a known one the first character does."""
     with open_lines(path, encoding) as numbered:
         rest = dropwhile(lambda line: not line[1].strip(), numbered)
@@ -75,8 +75,8 @@ def _json_or_table(
         lines = chain([first], rest)
         suffix, start = _suffix(path), first[1][:200].lstrip()[:1]
         if suffix == ".json" or (suffix not in _TABLES and _LIST_OF_OBJECTS.match(first[1])):
-            yield from json_document(path, lines, fields)
+            yield from json_document(path, lines, parser)
         elif suffix in _JSON_LINES or (suffix not in _TABLES and start == "{"):
-            yield from json_lines(lines, fields)
+            yield from json_lines(lines, parser)
         else:
             yield from from_table(lines)

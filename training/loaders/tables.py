@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from veristream import limits
-from veristream.training.loaders.text import Line, Record, unreadable
+from veristream.training.loaders.text import Line, RawRow, unreadable
 
 HEADER_WITHIN = 50  # lines; above it may stand a title, notes or Excel's `sep=;`
 _SEPARATORS = ",\t;|"
@@ -45,18 +45,18 @@ class Table:
         return best
 
     def records(
-        self, convert: Callable[[dict[str, str]], Record], *, quoted: bool = True
-    ) -> Iterator[Record]:
+        self, convert: Callable[[dict[str, str]], RawRow], *, quoted: bool = True
+    ) -> Iterator[RawRow]:
         """Convert each row's cells, by column name. Empty rows and repeats of the header are skipped."""
         width = len(self.columns)
         split = self._quoted_rows() if quoted else ((*line, self._plain(line[1])) for line in self.lines)
         for number, text, cells in split:
             if problem := unreadable(text):
-                yield Record(number, problem=problem)
+                yield RawRow(number, problem=problem)
             elif cells is None:
-                yield Record(number, problem="a quote is not closed where the cell ends")
+                yield RawRow(number, problem="a quote is not closed where the cell ends")
             elif any(cell.strip() for cell in cells[width:]):
-                yield Record(number, problem=f"{len(cells)} cells under {width} columns")
+                yield RawRow(number, problem=f"{len(cells)} cells under {width} columns")
             elif any(cell.strip() for cell in cells) and not self._is_header(cells):
                 record = convert(dict(zip(self.columns, cells + [""] * width, strict=False)))
                 record.line = number

@@ -5,7 +5,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,8 +15,8 @@ from typing import Any, TextIO, cast
 from veristream import limits
 from veristream.errors import InputError, PostError
 from veristream.events import Author
-from veristream.fields import remap
-from veristream.parsing import load_record
+from veristream.sources.json_codec import load_object
+from veristream.sources.parser import Parser
 
 Line = tuple[int, str]
 
@@ -25,7 +25,7 @@ _NOT_TEXT = {b"PK\x03\x04": "a workbook or a zip", b"\xd0\xcf\x11\xe0": "a workb
 
 
 @dataclass(slots=True)
-class Record:
+class RawRow:
     """One entry of a file under our field names, or the reason why it cannot be read."""
 
     line: int
@@ -71,20 +71,20 @@ def unreadable(line: str) -> str | None:
     return None
 
 
-def json_lines(lines: Iterable[Line], fields: Mapping[str, str]) -> Iterator[Record]:
+def json_lines(lines: Iterable[Line], parser: Parser) -> Iterator[RawRow]:
     for number, line in lines:
         if line.isspace():
             continue
         if problem := unreadable(line):
-            yield Record(number, problem=problem)
+            yield RawRow(number, problem=problem)
             continue
         try:
-            yield Record(number, load_record(line.encode(), fields))
+            yield RawRow(number, parser.decode(line.encode()))
         except PostError as error:
-            yield Record(number, problem=str(error))
+            yield RawRow(number, problem=str(error))
 
 
-def json_document(path: Path, lines: Iterator[Line], fields: Mapping[str, str]) -> Iterator[Record]:
+def json_document(path: Path, lines: Iterator[Line], parser: Parser) -> Iterator[RawRow]:
     """Read a `.json` file: a list of posts, one post, pandas' columns, or JSON Lines after all.
 
     The entries of a list are numbered from 1 in place of lines.
@@ -95,7 +95,7 @@ def json_document(path: Path, lines: Iterator[Line], fields: Mapping[str, str]) 
         if not line.isspace():
             head.append((number, line))
         if len(head) == 2 and head[0][1].rstrip()[-1] in "}]" and line.startswith("{"):
-            yield from json_lines(chain(head, lines), fields)
+            yield from json_lines(chain(head, lines), parser)
             return
         if (size := size + len(line)) > limits.LINE_CHARS:
             raise InputError(f"{path} is too large for one JSON document: save it as JSON Lines")
@@ -103,14 +103,14 @@ def json_document(path: Path, lines: Iterator[Line], fields: Mapping[str, str]) 
     try:
         if problem := unreadable(text):
             raise ValueError(problem)
-        document = load_record(b'{"entries":%b}' % text.encode())["entries"]
+        document = load_object(b'{"entries":%b}' % text.encode())["entries"]
     except (ValueError, PostError) as error:
         raise InputError(f"{path}: {error}") from None
     for number, entry in enumerate(_entries(document), 1):
         if isinstance(entry, dict):
-            yield Record(number, remap(entry, fields))
+            yield RawRow(number, parser.rename(entry))
         else:
-            yield Record(number, problem="not a JSON object")
+            yield RawRow(number, problem="not a JSON object")
 
 
 def _entries(document: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -24,7 +25,7 @@ from veristream.models.pairs import Mask, Reading
 from veristream.models.samples import Sample
 from veristream.models.tensors import Hardware
 from veristream.training.features import FeatureStore, pairs_of, stored_embeddings
-from veristream.training.loop import Loop, chunks, shuffled
+from veristream.training.fitting.loop import Loop, shuffled
 from veristream.training.progress import progress
 
 RESNET, DISTILBERT = "microsoft/resnet-50", "distilbert/distilbert-base-uncased"
@@ -130,8 +131,10 @@ def side_features(samples: Sequence[Sample]) -> list[Floats]:
     def encode(name: str, run: Callable[[list[Sample]], Any]) -> Floats:
         store = FeatureStore(digest(name, hardware.name))
         keys = [digest(one.post.text, [picture.key for picture in one.pictures]) for one in samples]
-        steps = chunks(
-            [(key, one) for key, one in zip(keys, samples, strict=True) if store.get(key) is None], 16
+        steps = list(
+            chunked(
+                [(key, one) for key, one in zip(keys, samples, strict=True) if store.get(key) is None], 16
+            )
         )
         for step in progress(steps, name, len(steps)):
             with torch.inference_mode(), hardware.autocast():

@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from veristream.codes import Reason
 from veristream.errors import InputError
 from veristream.models.classifier import Classifier
 from veristream.models.hub import DEFAULT_BACKBONE
-from veristream.models.policy import Policy
-from veristream.training.calibration import Budgets
+from veristream.models.thresholds import Thresholds
+from veristream.training.evaluation import scored
 from veristream.training.examples import Example, folds, labels, load_examples
 from veristream.training.fitting.recipe import Recipe
+from veristream.training.fitting.thresholds import Budgets
 from veristream.training.loaders import Reader, row_hashes
-from veristream.training.loop import chunks
 from veristream.training.papers import frozen
 from veristream.training.progress import say
 from veristream.training.train import choose_encoder, image_size, train_on
@@ -41,7 +42,7 @@ class Result(BaseModel):
     fake: list[bool]
     groups: list[str | None]
     scores: list[float]
-    policy: Policy = Policy()
+    policy: Thresholds = Thresholds()
     decisions: list[str] | None = None
     unfamiliar: int = 0
     cpu_seconds: float = 0  # of training
@@ -163,10 +164,9 @@ class Runs:
 
 
 def _scored(classifier: Classifier, rows: list[Example]) -> Result:
-    batches = chunks([one.sample for one in rows], classifier.batch_size)
-    verdicts = [verdict for batch in batches for verdict in classifier.classify(batch)]
+    verdicts = [verdict for _, verdict in scored(((one, one.sample) for one in rows), classifier)]
     result = Result.of(rows, [0.5 if verdict.score is None else verdict.score for verdict in verdicts])
-    result.policy = classifier.policy
+    result.policy = classifier.thresholds
     result.decisions = [verdict.decision for verdict in verdicts]
-    result.unfamiliar = sum("unfamiliar" in verdict.reasons for verdict in verdicts)
+    result.unfamiliar = sum(Reason.UNFAMILIAR in verdict.reasons for verdict in verdicts)
     return result

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from veristream.terminal import table
 from veristream.training.metrics import measure, paired_bootstrap
 from veristream.training.papers.runs import ABLATIONS, PROBES, RANKS, Result, Runs
 
@@ -51,7 +52,7 @@ def tables(runs: Runs) -> str:
         "The EFND paper": _beside(runs, EFND),
         "The default model's decisions": _decisions(runs),
     }
-    return "\n\n".join(f"### {title}\n\n{table}" for title, table in parts.items())
+    return "\n\n".join(f"### {title}\n\n{text}" for title, text in parts.items())
 
 
 def _metric(name: str) -> str:
@@ -140,7 +141,4 @@ def _decisions(runs: Runs) -> str:
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:
-    def text(cell: object) -> str:
-        return "" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
-
-    return "\n".join(f"| {' | '.join(map(text, row))} |" for row in (header, ["---"] * len(header), *rows))
+    return table([header, *rows], markdown=True)

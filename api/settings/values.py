@@ -1,0 +1,59 @@
+"""The types of settings, which read the spellings that flags and environment variables allow."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import NoDecode
+
+from veristream.fields import check_fields
+
+OFF = "off"
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Turn `host:port` or `[::1]:port` into its parts. A bare `:port` means loopback."""
+    host, _, port = address.strip().rpartition(":")
+    if not port.isdecimal() or int(port) > 65535 or re.search(r"[/@\s]", host):
+        raise ValueError("must be host:port")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _address(value: str) -> str:
+    if value != OFF:
+        split_address(value)
+    return value
+
+
+def _list(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _map(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return orjson.loads(value)
+    if not isinstance(value, str | list):
+        return value
+    pairs = [item.partition("=") for item in _list(value)]
+    if not all(ours and theirs for ours, _, theirs in pairs):
+        raise ValueError("must be ours=theirs, such as text=payload.message")
+    return {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
+
+
+def _ago(value: Any) -> Any:
+    if isinstance(value, str) and (span := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", value)):
+        return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])})
+    return datetime.now(UTC) if value == "now" else value
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$", max_length=200)]
+# RFC 3339 (UTC if it names no zone), `now`, or a span back from now: `90m`, `2h`, `7d`.
+Moment = Annotated[
+    datetime, BeforeValidator(_ago), AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))
+]
+FieldMap = Annotated[dict[str, str], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_list)]

@@ -1,0 +1,1 @@
+"""Moderators' labels, and the page on which they give them."""

@@ -1,0 +1,1 @@
+"""From a post to its verdict, by one list of stages. Nothing here knows of Kafka."""

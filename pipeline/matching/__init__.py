@@ -1,0 +1,1 @@
+"""Recognising posts that moderators have labelled, without any model."""

@@ -1,0 +1,1 @@
+"""From bytes to posts: a codec gives a record, the field map renames its fields, and `posts` checks them."""

@@ -1,0 +1,1 @@
+"""Reading and writing Kafka: Faust, the ledger, the producer, topics and readers."""

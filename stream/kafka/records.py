@@ -1,0 +1,87 @@
+"""The records that we write. Each has a size cap, so that no input can make an output undeliverable."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from aiokafka import ConsumerRecord
+from pydantic import BaseModel
+
+from veristream.errors import PostError
+from veristream.events import DeadLetter, FlaggedPost, Image, Post, Source, Verdict
+
+RECORD_BYTES = 900_000  # under Kafka's default of 1 MiB, with room for a key and a header
+EXCERPT_BYTES = 1000
+CUT_CHARS = 50_000  # two such texts and all image URLs fit, even at six bytes a character
+CUT_URL_CHARS = 2000
+RUN = "run"
+RUN_BYTES = 256
+
+Headers = Sequence[tuple[str, bytes]]
+
+
+class Record(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+def encode(event: BaseModel, *, exclude_none: bool = False) -> bytes:
+    return event.__pydantic_serializer__.to_json(event, exclude_none=exclude_none)
+
+
+def source_of(message: ConsumerRecord) -> Source:
+    return Source(topic=message.topic, partition=message.partition, offset=message.offset)
+
+
+def time_of(message: ConsumerRecord) -> datetime | None:
+    """Return Kafka's timestamp, but never a future one: a producer may set any, or none."""
+    seconds = message.timestamp / 1000
+    return datetime.fromtimestamp(min(seconds, time.time()), UTC) if seconds > 0 else None
+
+
+def run_of(message: ConsumerRecord) -> bytes | None:
+    """Return the `run` header of a replayed post, or None for live traffic."""
+    for name, value in message.headers:
+        if name == RUN:
+            return bytes(value or b"")[:RUN_BYTES]
+    return None
+
+
+def verdict_record(topic: str, verdict: Verdict, headers: Headers = ()) -> Record:
+    """A verdict holds nothing of its post but the id, whose length the parser limits."""
+    return Record(topic, verdict.post_id.encode(), encode(verdict), headers)
+
+
+def flagged_record(topic: str, verdict: Verdict, post: Post) -> Record:
+    """A verdict with its post, less inline images. A post that would not fit is cut, and marked so."""
+
+    def value(chars: int | None, url_chars: int | None) -> bytes:
+        shown = Post(
+            id=post.id,
+            text=post.text[:chars],
+            body=post.body[:chars],
+            images=[Image(url=image.url and image.url[:url_chars]) for image in post.images],
+            created_at=post.created_at,
+            author=post.author,
+        )
+        return encode(FlaggedPost(**verdict.__dict__ | {"post": shown, "post_cut": chars is not None}))
+
+    whole = value(None, None)
+    fitting = whole if len(whole) <= RECORD_BYTES else value(CUT_CHARS, CUT_URL_CHARS)
+    return Record(topic, verdict.post_id.encode(), fitting)
+
+
+def dead_letter_record(topic: str, error: PostError, source: Source, message: bytes | None = None) -> Record:
+    """Say why a message, or the position of one that is gone, got no answer."""
+    letter = DeadLetter(
+        reason=error.code,
+        detail=str(error).encode(errors="replace")[:EXCERPT_BYTES].decode(errors="ignore"),
+        post_id=error.post_id,
+        source=source,
+        excerpt=(message or b"")[:EXCERPT_BYTES].decode(errors="replace"),
+        failed_at=datetime.now(UTC),
+    )
+    return Record(topic, None if error.post_id is None else error.post_id.encode(), encode(letter))

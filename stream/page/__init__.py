@@ -1,5 +1,0 @@
-"""The live page: counters, the flagged and review feed, moderators' buttons and a box to try a post."""
-
-from veristream.stream.page.server import check_page, serve_page
-
-__all__ = ["check_page", "serve_page"]

@@ -1,0 +1,1 @@
+"""The worker: it feeds the pipeline from Kafka and delivers the answers."""

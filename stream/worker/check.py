@@ -1,0 +1,135 @@
+"""A read-only trial of the wiring: Kafka, Redis, the model, and the shape of the posts."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from veristream.errors import InputError, PostError, VeristreamError
+from veristream.events import Author, Post
+from veristream.models.classifier import Classifier
+from veristream.pipeline.profiles import ProfileCache
+from veristream.settings import Settings
+from veristream.sources.parser import Parser
+from veristream.stream.kafka.producer import Producer
+from veristream.stream.kafka.reader import TopicReader
+from veristream.stream.kafka.topics import describe, require_topics
+from veristream.stream.worker.partitions import first_offsets
+from veristream.stream.worker.parts import load_model
+
+SAMPLE = 100
+PATHS_SHOWN = 40
+
+
+class CheckResult(NamedTuple):
+    ok: bool
+    part: str
+    detail: str
+
+
+async def check(settings: Settings) -> AsyncIterator[CheckResult]:
+    """Try each part, and go on past those that fail."""
+    model = load_model(settings)
+    try:
+        yield (kafka := await _attempt("kafka", _kafka(settings)))
+        if kafka.ok:
+            yield await _attempt("topics", _topics(settings))
+            if count := await _input_partitions(settings):
+                yield await _attempt("group", _group(settings, count))
+                yield await _attempt("posts", _posts(settings))
+        yield await _attempt("redis", _redis(settings))
+        yield await _attempt("model", _model(model))
+    finally:
+        model.cancel()
+
+
+async def _attempt(part: str, trial: Awaitable[str]) -> CheckResult:
+    try:
+        return CheckResult(True, part, await trial)
+    except VeristreamError as error:
+        return CheckResult(False, part, str(error))
+
+
+async def _kafka(settings: Settings) -> str:
+    await describe(settings, [])
+    return settings.kafka
+
+
+async def _input_partitions(settings: Settings) -> int:
+    with suppress(VeristreamError):  # reported under "topics"
+        return sum((await describe(settings, [settings.topics.posts])).values())
+    return 0
+
+
+async def _topics(settings: Settings) -> str:
+    found = await require_topics(settings, *settings.topics)
+    async with Producer(settings):  # an idempotent producer starts only if it may write
+        return ", ".join(f"{name} ({count})" for name, count in sorted(found.items()))
+
+
+async def _group(settings: Settings, count: int) -> str:
+    new = await first_offsets(settings, count)
+    return f"{settings.group_id} " + (f"is new and starts at {settings.first}" if new else "resumes")
+
+
+async def _redis(settings: Settings) -> str:
+    async with ProfileCache(settings) as cache:
+        await cache.check()
+    return settings.redis_address if settings.uses_redis else "off: a post has only its own author fields"
+
+
+async def _model(loading: asyncio.Future[Classifier]) -> str:
+    model = (await loading).model
+    return f"{model.name} {model.version}"
+
+
+async def _posts(settings: Settings) -> str:
+    """Say which fields the newest messages have. Fail if most would be dead letters."""
+    fields, degraded, dead, paths = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
+    parser = Parser(settings.fields)
+    async with TopicReader(settings, settings.topics.posts, until="end", last=SAMPLE) as reader:
+        async for messages in reader:
+            for value in (message.value for message in messages if message.value is not None):
+                try:
+                    post, codes = parser.post(value)
+                    fields.update(_present(post))
+                    degraded.update(codes.keys())
+                except PostError as error:
+                    dead[error.code] += 1
+                    with suppress(PostError):
+                        paths.update(_paths(Parser().decode(value)))
+    total = fields["id"] + dead.total()
+    if not total:
+        return "the topic is empty, so no fields were seen"
+    parts = {"have": fields, "would be degraded by": degraded, "would be dead letters by": dead}
+    summary = f"the newest {total} messages " + "; ".join(
+        f"{verb} " + ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+        for verb, counts in parts.items()
+        if counts
+    )
+    if unmatched := [name for name in settings.fields if not fields[name]]:
+        summary += f"; the field map found nothing for {', '.join(unmatched)}"
+    if dead.total() <= total / 2:
+        return summary
+    seen = ", ".join(path[:80] for path, _ in paths.most_common(PATHS_SHOWN))
+    hint = f". They hold {seen}: map these with --field, such as --field text=PATH" if seen else ""
+    raise InputError(summary + hint)
+
+
+def _present(post: Post) -> Iterator[str]:
+    yield from (name for name in Post.model_fields if getattr(post, name))
+    if post.author:
+        yield from (
+            f"author.{name}" for name in Author.model_fields if getattr(post.author, name) is not None
+        )
+
+
+def _paths(value: Any, path: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _paths(inner, f"{path}.{name}" if path else name)
+    elif isinstance(value, list) and value:
+        yield from _paths(value[0], path)
+    else:
+        yield path

@@ -1,0 +1,202 @@
+"""Messages into the pipeline, and its answers out to Kafka."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiokafka import ConsumerRecord
+
+from veristream.codes import Failure
+from veristream.errors import PostError, VeristreamError
+from veristream.events import Post, Source
+from veristream.pipeline.core import Pipeline
+from veristream.pipeline.item import Access, Item
+from veristream.settings.parts import TopicSettings
+from veristream.sources.parser import Parser
+from veristream.stream.kafka.ledger import Ledger
+from veristream.stream.kafka.producer import Producer
+from veristream.stream.kafka.records import (
+    EXCERPT_BYTES,
+    RUN,
+    Record,
+    dead_letter_record,
+    flagged_record,
+    run_of,
+    source_of,
+    time_of,
+    verdict_record,
+)
+from veristream.stream.worker.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+UNREAD = Post(id="")  # in a job whose message gave no post
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Job(Item):
+    """A post with its place in Kafka."""
+
+    source: Source
+    ledger: Ledger
+    run: bytes | None  # the header of a replay
+    excerpt: bytes
+    admitted: float
+
+
+class Delivery:
+    """One task calls `submit`, and another runs `publish`."""
+
+    def __init__(
+        self,
+        settings: TopicSettings,
+        pipeline: Pipeline[Job],
+        parser: Parser,
+        producer: Producer,
+        metrics: Metrics,
+    ) -> None:
+        self.producer, self.metrics = producer, metrics
+        self.progressed = time.monotonic()
+        self._settings, self._topics = settings, settings.topics
+        self._pipeline, self._backlog, self._parser = pipeline, pipeline.backlog, parser
+        self._publishing = self._ended = self._crashed = False
+        self._changed = asyncio.Event()
+        metrics.in_flight.set_function(lambda: len(self._backlog.items))
+        metrics.oldest.set_function(self._oldest_age)
+
+    @property
+    def post_may_be_at_fault(self) -> bool:
+        """True if our own code crashed, or if posts are stuck and not because they wait for Kafka."""
+        idle = min(self._oldest_age(), time.monotonic() - self.progressed)
+        return self._crashed or (idle > self._settings.stall_timeout / 2 and not self._publishing)
+
+    async def submit(
+        self, messages: Sequence[ConsumerRecord], ledger: Ledger, error: PostError | None = None
+    ) -> None:
+        """Admit messages as there is room. With `error`, they become dead letters unread."""
+        waiting, backlog = deque(messages), self._backlog
+        while waiting:
+            await self._until(lambda: backlog.has_room or ledger.revoked)
+            if ledger.revoked:
+                return
+            jobs = []
+            with self.metrics.stages["parse"].time():
+                while waiting and backlog.has_room:
+                    ledger.admit((message := waiting.popleft()).offset)
+                    if message.value is None:
+                        ledger.finish(message.offset)
+                        self.metrics.tombstones.inc()
+                        self.progressed = time.monotonic()
+                    else:
+                        jobs.append(job := self._job(message, ledger, error))
+                        backlog.add(job)
+            self._pipeline.submit(jobs)
+
+    async def publish(self, published: Callable[[list[Job]], None] = lambda _: None) -> None:
+        """Send what is decided, and finish each message only when all its records are confirmed."""
+        try:
+            while True:
+                taken = await self._pipeline.take()
+                if jobs := [job for job in taken if not job.cancelled]:
+                    await self._send(jobs)
+                    self._count(jobs)
+                    published(jobs)
+                self._backlog.remove(taken)
+                self.progressed = time.monotonic()
+                self._changed.set()
+        except Exception as error:
+            self._crashed = not isinstance(error, VeristreamError)
+            raise
+        finally:
+            self._ended = True
+            self._changed.set()
+
+    async def idle(self) -> None:
+        await self._until(lambda: not self._backlog.items)
+
+    async def drain(self, ledgers: Iterable[Ledger], timeout: float) -> bool:
+        """Finish the posts up to each partition's last answer, leave the rest, and say if time sufficed."""
+        for ledger in ledgers:
+            ledger.revoked = True
+        jobs = self._backlog.items
+        self._pipeline.cancel(job for job in jobs if job.ledger.leaves(job.source.offset))
+        self._changed.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until(lambda: not jobs or self._ended), timeout)
+        return not jobs
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _oldest_age(self) -> float:
+        return next((time.monotonic() - job.admitted for job in self._backlog.items), 0)
+
+    def _job(self, message: ConsumerRecord, ledger: Ledger, error: PostError | None) -> Job:
+        run, post, degraded = run_of(message), UNREAD, []
+        if run is not None and self._topics.replay is None:
+            error = PostError(Failure.REPLAY_OFF, "it has a run header, and the replay topic is switched off")
+        elif error is None:
+            try:
+                post, faults = self._parser.post(message.value)
+                degraded = list(faults)
+            except PostError as refusal:  # copied without its frames, which hold the whole message
+                error = PostError(refusal.code, str(refusal), refusal.post_id)
+            except Exception as bug:  # which must not block the partition either
+                log.exception("Reading the post at %s:%s failed", message.partition, message.offset)
+                error = PostError(Failure.INTERNAL_ERROR, repr(bug))
+        return Job(
+            post,
+            degraded=degraded,
+            at=post.created_at or (time_of(message) if run is None else None),
+            access=Access.WRITE if run is None else Access.NONE,
+            error=error,
+            source=source_of(message),
+            ledger=ledger,
+            run=run,
+            excerpt=message.value[:EXCERPT_BYTES],
+            admitted=time.monotonic(),
+        )
+
+    async def _send(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.source.offset > job.ledger.answered:
+                job.ledger.answered = job.source.offset
+        self._publishing = True
+        with self.metrics.stages["publish"].time():
+            await self.producer.send([record for job in jobs for record in self._records(job)])
+        self._publishing = False
+        for job in jobs:
+            job.ledger.finish(job.source.offset)
+
+    def _records(self, job: Job) -> list[Record]:
+        topics, verdict = self._topics, job.verdict
+        if verdict:
+            record = verdict_record(topics.verdicts, verdict)
+        else:
+            assert job.error
+            record = dead_letter_record(topics.dead_letters, job.error, job.source, job.excerpt)
+        if job.run is not None and topics.replay:
+            return [record._replace(topic=topics.replay, headers=[(RUN, job.run)])]
+        if job.run is not None and self._settings.shadow:
+            return []  # the live workers answer it
+        if verdict and verdict.decision != "allow":
+            side = topics.flagged if verdict.decision == "flag" else topics.review
+            if side:
+                return [record, flagged_record(side, verdict, job.post)]
+        return [record]
+
+    def _count(self, jobs: list[Job]) -> None:
+        metrics = self.metrics
+        metrics.count([job.verdict for job in jobs if job.verdict and job.run is None])
+        for job in jobs:
+            if job.run is not None:
+                metrics.replayed.inc()
+            elif job.error:
+                metrics.dead_letters.labels(job.error.code).inc()
+        metrics.stages["total"].observe(time.monotonic() - jobs[0].admitted)

@@ -1,0 +1,63 @@
+"""Building a pipeline that is connected to Kafka and Redis, for the worker and for `rescore`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from veristream.models.classifier import Classifier
+from veristream.pipeline.core import Pipeline
+from veristream.pipeline.media.loader import MediaLoader
+from veristream.pipeline.profiles import ProfileCache
+from veristream.pipeline.stage import Resources
+from veristream.settings import Settings
+from veristream.settings.parts import ModelSettings
+from veristream.sources.parser import Parser
+from veristream.stream.kafka.producer import Producer
+from veristream.stream.worker.delivery import Delivery, Job
+from veristream.stream.worker.judgements import JudgementLog
+from veristream.stream.worker.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class WorkerParts:
+    parser: Parser
+    pipeline: Pipeline[Job]
+    delivery: Delivery
+    metrics: Metrics
+    profiles: ProfileCache | None
+    judgements: JudgementLog | None
+
+
+def load_model(settings: ModelSettings, given: Classifier | None = None) -> asyncio.Future[Classifier]:
+    """Start loading on another thread."""
+    thread = ThreadPoolExecutor(1, "load")
+    loading = thread.submit(
+        lambda: given or Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag)
+    )
+    thread.shutdown(wait=False)
+    return asyncio.wrap_future(loading)
+
+
+@asynccontextmanager
+async def open_parts(
+    settings: Settings, model: asyncio.Future[Classifier], metrics: Metrics
+) -> AsyncIterator[WorkerParts]:
+    """Connect while the model loads."""
+    async with AsyncExitStack() as exits:
+        enter = exits.enter_async_context
+        producer = await enter(Producer(settings))
+        profiles = await enter(ProfileCache(settings)) if settings.uses_redis else None
+        if profiles:
+            await profiles.start()
+        metrics.redis_up.set_function(lambda: profiles is None or profiles.up)
+        media = await enter(MediaLoader(settings.image_hosts))
+        media.decoders.warm()
+        topic = settings.topics.judgements
+        judgements = await enter(JudgementLog(settings, topic).following()) if topic else None
+        resources = Resources(media, await model, profiles, judgements.known if judgements else None)
+        pipeline = await enter(Pipeline[Job](resources, observe=metrics.observe))
+        parser = Parser(settings.fields)
+        delivery = Delivery(settings, pipeline, parser, producer, metrics)
+        yield WorkerParts(parser, pipeline, delivery, metrics, profiles, judgements)
