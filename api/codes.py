@@ -54,6 +54,7 @@ class Degraded(StrEnum):
     IMAGE_FETCH_FAILED = auto()
     IMAGE_TIMEOUT = auto()
     IMAGE_UNDECODABLE = auto()
+    IMAGE_CHANGED = auto()
 
     CREATED_AT_INVALID = auto()
     AUTHOR_ID_INVALID = auto()
@@ -92,6 +93,7 @@ CONTENT_MISSING = OVER_LIMIT | {
     Degraded.IMAGE_FETCH_FAILED,
     Degraded.IMAGE_TIMEOUT,
     Degraded.IMAGE_UNDECODABLE,
+    Degraded.IMAGE_CHANGED,
 }
 
 
@@ -114,6 +116,7 @@ class Failure(StrEnum):
     KILLS_WORKER = auto()
     INTERNAL_ERROR = auto()
     REPLAY_OFF = auto()
+    UNREADABLE_BATCH = auto()
     INPUT_EXPIRED = auto()
     INPUT_RECREATED = auto()
 
@@ -129,5 +132,5 @@ class Failure(StrEnum):
     POST_NOT_FOUND = auto()
 
 
-# These report offsets that left Kafka unread, and are about no one message.
-INPUT_GAPS = frozenset({Failure.INPUT_EXPIRED, Failure.INPUT_RECREATED})
+# These report offsets that went unread, and are about no one message.
+INPUT_GAPS = frozenset({Failure.INPUT_EXPIRED, Failure.INPUT_RECREATED, Failure.UNREADABLE_BATCH})

@@ -8,6 +8,8 @@ VeristreamError
 ├── BundleError     a model is missing, damaged or from a newer release
 ├── StageError      a stage fails on every post
 └── ServiceError    Kafka, Redis or a download failed
+    ├── AccessError       Kafka's ACLs refuse it
+    └── UnreachableError  no broker answers
 """
 
 from veristream.codes import Degraded, Failure
@@ -52,3 +54,11 @@ class StageError(VeristreamError):
 
 class ServiceError(VeristreamError):
     """Kafka, Redis or a download failed."""
+
+
+class AccessError(ServiceError):
+    """Kafka's ACLs refuse it."""
+
+
+class UnreachableError(ServiceError):
+    """No broker answers."""

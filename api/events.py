@@ -119,8 +119,12 @@ class Verdict(Event):
     """Short codes that a moderator can read."""
     degraded: list[str] = []
     """Codes for what failed or was cut. Empty if nothing was."""
+    image_hashes: list[str | None] | None = None
+    """If any image is a URL, a hash of each file that was scored, and null for one that was not read."""
     source: Source | None = None
     """Null when the post came from a file."""
+    received_at: datetime | None = None
+    """Kafka's timestamp of the post's message, which orders versions that are on different partitions."""
     scored_at: datetime
 
 

@@ -16,24 +16,27 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 import psutil
 import typer
 from PIL import Image as Pillow
+from PIL import ImageDraw, ImageFont, ImageOps
 
 from veristream.events import Feedback, Image, Label, Post
 from veristream.models.classifier import Classifier
-from veristream.models.images import decode
+from veristream.models.images import Encoded, as_jpeg, decode
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.item import Item
 from veristream.pipeline.matching.index import CODE_BYTES
 from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement
 from veristream.pipeline.matching.known import KnownPosts
+from veristream.pipeline.matching.sketch import without_borders
 from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.stage import Resources
-from veristream.pipeline.stages.known_content import SIZE, KnownContent
+from veristream.pipeline.stages.known_content import SIZE, TRIMMED, KnownContent
 
 app = typer.Typer()
 chance = random.Random(1)
@@ -51,6 +54,12 @@ def sample(text: str, *pictures: np.ndarray, post_id: str = "new") -> Sample:
     return Sample(post, [Picture("", pixels) for pixels in pictures])
 
 
+def arriving(text: str, *files: bytes) -> tuple[Sample, list[Picture]]:
+    """A new post, and its pictures without borders, as the stage gets them."""
+    decoded = [Encoded(data).pixels([SIZE, TRIMMED]) for data in files]
+    return sample(text, *(whole for whole, _ in decoded)), [Picture("", trimmed) for _, trimmed in decoded]
+
+
 def remember(known: KnownPosts, judged: Sample, label: Label = "fake") -> None:
     feedback = Feedback(id="f", at=NOW, post_id=judged.post.id, label=label)
     known.add(Judgement.of(feedback, judged))
@@ -65,14 +74,24 @@ def halve(image: Pillow.Image) -> Pillow.Image:
     return image.resize((image.width // 2 or 1, image.height // 2 or 1))
 
 
-def repost(image: Pillow.Image, quality: int = 85) -> np.ndarray:
-    """Save as JPEG and decode as the smallest model would."""
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=quality)
-    return decode(jpeg.getvalue(), 128)
+def repost(image: Pillow.Image, quality: int = 85) -> bytes:
+    return as_jpeg(np.asarray(image), quality)
 
 
-ALTERATIONS: dict[str, Callable[[Pillow.Image], np.ndarray]] = {
+def framed(image: Pillow.Image) -> Pillow.Image:
+    width = round(max(image.size) * chance.uniform(0.02, 0.15))
+    return ImageOps.expand(image, width, chance.choice(["white", "black", "red", "navy", "gold"]))
+
+
+def captioned(image: Pillow.Image) -> Pillow.Image:
+    strip = round(0.12 * image.height)
+    larger = ImageOps.expand(image, (0, 0, 0, strip), "white")
+    font = ImageFont.load_default(0.6 * strip)
+    ImageDraw.Draw(larger).text((5, image.height), "THEY POISON THE WATER", "black", font)
+    return larger
+
+
+ALTERATIONS: dict[str, Callable[[Pillow.Image], bytes]] = {
     "half size": lambda image: repost(halve(image)),
     "JPEG quality 30": lambda image: repost(image, 30),
     "5% off every edge": lambda image: repost(crop(image, *[0.05] * 4)),
@@ -81,6 +100,10 @@ ALTERATIONS: dict[str, Callable[[Pillow.Image], np.ndarray]] = {
     "0-8% off each edge, half size, quality 50": lambda image: repost(
         halve(crop(image, *(chance.uniform(0, 0.08) for _ in range(4)))), 50
     ),
+    "black bars, to 16:9": lambda image: repost(ImageOps.pad(image, (1280, 720))),
+    "white bars, to 9:16": lambda image: repost(ImageOps.pad(image, (720, 1280), color="white")),
+    "a frame of 2-15%": lambda image: repost(framed(image)),
+    "a caption strip of 12%": lambda image: repost(captioned(image)),
 }
 
 
@@ -93,9 +116,9 @@ def detail(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(chance.choice([part, part[:, ::-1], part[::-1], np.rot90(part)]))
 
 
-def tally(known: KnownPosts, name: str, samples: list[Sample]) -> None:
+def tally(known: KnownPosts, name: str, samples: list[tuple[Sample, list[Picture]]]) -> None:
     started = time.process_time()
-    kinds = Counter(match.reason for match in map(known.match, samples) if match)
+    kinds = Counter(match.reason for match in starmap(known.match, samples) if match)
     each = (time.process_time() - started) / len(samples)
     copies, near = kinds["known_fake"] / len(samples), (kinds.total() - kinds["known_fake"]) / len(samples)
     print(f"| {name} | {len(samples):,} | {copies:.2%} | {near:.2%} | {each * 1000:.2f} ms |", flush=True)
@@ -127,25 +150,28 @@ def matching(
     print("| Posts | Count | Copy | Near match | CPU a post |\n|---|---|---|---|---|")
     opened = [(row.get("text", ""), Pillow.open(row["images"][0]).convert("RGB")) for row in judged[:copies]]
     for name, alter in ALTERATIONS.items():
-        tally(known, name, [sample(f" {text.upper()}!", alter(image)) for text, image in opened])
-    tally(known, "new caption", [sample("Look at this", repost(halve(image))) for _, image in opened])
-    new_pictures = [sample("", decode(row["images"][0].read_bytes(), 128)) for row in strangers]
-    new_texts = [sample(row["text"]) for row in plain[:10_000]]
+        tally(known, name, [arriving(f" {text.upper()}!", alter(image)) for text, image in opened])
+    tally(known, "new caption", [arriving("Look at this", repost(halve(image))) for _, image in opened])
+    new_pictures = [arriving("", row["images"][0].read_bytes()) for row in strangers]
+    new_texts = [arriving(row["text"]) for row in plain[:10_000]]
     tally(known, "unrelated picture", new_pictures)
     tally(known, "unrelated text", new_texts)
     if pairs:
         save_pairs(pairs, known, new_pictures + new_texts, [row.get("text", "") for row in judged] + texts)
 
 
-def save_pairs(folder: Path, known: KnownPosts, samples: list[Sample], texts: list[str]) -> None:
+def save_pairs(
+    folder: Path, known: KnownPosts, samples: list[tuple[Sample, list[Picture]]], texts: list[str]
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "texts.txt").open("w") as out:
-        for number, each in enumerate(samples):
-            if (match := known.match(each)) and each.pictures:
+        for number, (each, trimmed) in enumerate(samples):
+            if (match := known.match(each, trimmed)) and each.pictures:
                 pair = Pillow.new("RGB", (256, 128))
                 pair.paste(Pillow.fromarray(each.pictures[0].pixels))
                 pair.paste(
-                    Pillow.open(io.BytesIO(match.entry.pictures[0][CODE_BYTES:])).resize((128, 128)), (128, 0)
+                    Pillow.open(io.BytesIO(match.entry.pictures[0][0][CODE_BYTES:])).resize((128, 128)),
+                    (128, 0),
                 )
                 pair.save(folder / f"{number}.png")
             elif match:
@@ -168,7 +194,12 @@ def gain(file: Path, model: str = "default") -> None:
             for row in batch
         ]
         for row, each, score in zip(batch, samples, classifier.scorer.score(samples), strict=True):
-            item = Item(each.post, decoded=[{SIZE: picture} for picture in each.pictures])
+            item = Item(
+                each.post,
+                decoded=[
+                    {SIZE: one, TRIMMED: Picture("", without_borders(one.pixels))} for one in each.pictures
+                ],
+            )
             stage.run([item])
             for system, findings in (("model", []), ("with known content", item.findings)):
                 counts[system, row["label"], classifier.policy.verdict(item, score, findings).decision] += 1

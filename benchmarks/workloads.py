@@ -24,12 +24,16 @@ class Quiet(SimpleHTTPRequestHandler):
         pass
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256  # with the default of 5, a burst of connections waits a second or more
+
+
 class Workloads:
     """Photos too large for a message are served from `folder` on loopback."""
 
     def __init__(self, data, folder):
         self.data, self.folder = data, folder
-        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder))
+        server = Server(("127.0.0.1", 0), partial(Quiet, directory=folder))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.address = f"http://127.0.0.1:{server.server_port}"
         self.snopes = rows(data, "snopes", "train", "test")

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from veristream.cli.options import Command, text_flag, texts_flag, with_flags
+from veristream.errors import SettingsError
 from veristream.terminal import printable
 
 if TYPE_CHECKING:
@@ -67,3 +69,11 @@ def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
     warn(reader.tally.summary())
     if reader.tally.bad_lines:
         raise typer.Exit(BAD_LINES)
+
+
+def require_suffix(path: Path | None, *suffixes: str) -> None:
+    """Refuse a name that promises another format than the one that would be written."""
+    if path and path.suffix.lower() not in ("", ".txt", *suffixes):
+        raise SettingsError(
+            f"cannot write {path.name} in that format: end its name with {' or '.join(suffixes)}"
+        )

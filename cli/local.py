@@ -101,15 +101,20 @@ def up(
     ] = None,
     kafka_port: Annotated[int, typer.Option(min=1, max=65535, metavar="PORT")] = 9092,
     redis_port: Annotated[int, typer.Option(min=1, max=65535, metavar="PORT")] = 6379,
+    max_disk: Annotated[
+        float,
+        typer.Option(min=0.001, metavar="GB", help="Past this, the oldest answered records are deleted."),
+    ] = 10,
 ) -> None:
     """Run Kafka, Redis, a worker and the live page on this machine until Ctrl-C. The data is kept."""
-    import asyncio
     from contextlib import suppress
+    from functools import partial
 
     from platformdirs import user_data_path
 
     from veristream.moderation.page import check_page, serve_page
     from veristream.settings.values import OFF
+    from veristream.stream.local.disk import keep_within
     from veristream.stream.local.stack import local_stack
     from veristream.stream.worker.logs import configure_logs
 
@@ -129,12 +134,13 @@ def up(
                 flush=True,
             )
 
+        limit_disk = partial(keep_within, local, folder, int(max_disk * 10**9))
         if local.page == OFF:
             announce(OFF)
-            await asyncio.Event().wait()
+            await limit_disk()
         async with serve_page(local) as page:
             announce(page + (" (add ?token= and your token)" if local.page_token else ""))
-            await asyncio.Event().wait()
+            await limit_disk()
 
     files.warn("Starting Kafka, Redis and a worker…")
     with (

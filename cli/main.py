@@ -1,5 +1,7 @@
 """The `veristream` command."""
 
+import io
+import logging
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -37,15 +39,20 @@ def veristream(
 
 def main() -> NoReturn:
     """Skips Python's own shutdown, which would wait for a thread that is loading or stuck in native code."""
-    status = 1
+    status, cause = 1, None
     try:
         app(prog_name="veristream")
     except SystemExit as done:
         status = int(done.code or 0)
     except VeristreamError as error:
-        print(f"veristream: {printable(str(error))}", file=sys.stderr)
-    except BaseException:
+        cause = str(error)
+    except BaseException as error:
         sys.excepthook(*sys.exc_info())
+        cause = f"unexpected error: {error!r}"
+    if cause:
+        stderr, sys.stderr = sys.stderr, io.StringIO()  # threads that still run must not bury the cause
+        logging.disable()
+        print(f"veristream: {printable(cause)}", file=stderr, flush=True)
     for stream in (sys.stderr, sys.stdout):
         try:
             stream.flush()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from veristream.cli.files import require_suffix
 from veristream.cli.options import KAFKA, with_settings
 from veristream.errors import InputError, SettingsError
 from veristream.terminal import printable, table
@@ -51,6 +52,7 @@ def export(settings: "Settings", file: Annotated[Path, typer.Argument(dir_okay=F
 
     from veristream.moderation import archive
 
+    require_suffix(file, ".jsonl", ".ndjson", ".json")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         counts = asyncio.run(archive.export(settings, file))
@@ -126,6 +128,8 @@ def _describe(report: dict[str, Any]) -> list[str]:
     for label, sides in report["labelled"].items():
         if any(sides["live"].values()):
             lines += counts(f"Labelled {label}:", sides)
+    if trained := report["labelled_in_training"]:
+        lines += ["", f"Not graded: {_count(trained, 'labelled post')} that a model was trained on"]
     if report["disagreements"]:
         lines += ["", "The widest disagreements (live, shadow):"]
     return lines + [

@@ -156,10 +156,12 @@ def _started(rows: Iterator[T]) -> Iterable[T]:
     return chain(list(islice(rows, 1)), rows)
 
 
-def _check_outputs(sources: list[Path], *outputs: Path | None) -> None:
+def _check_outputs(sources: list[Path], predictions: Path | None, report: Path | None) -> None:
     """Fail before the work, and never write over an input."""
+    files.require_suffix(predictions, ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+    files.require_suffix(report, ".html", ".htm")
     taken = [source.resolve() for source in sources]
-    for path in filter(None, outputs):
+    for path in filter(None, (predictions, report)):
         if path.resolve() in taken or (path.exists() and path.resolve().parent in taken):
             raise SettingsError(f"{path} is also an input or another output: choose a new name")
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -23,6 +23,7 @@ from veristream.models.thresholds import Thresholds
 FORMAT = 1
 SHIPPED = Path(__file__).parent / "shipped"
 MANIFEST = "manifest.json"
+CALIBRATED_FROM = "calibrated_from"
 HASH_BYTES = 6
 NETWORK_START = datetime(2006, 3, 21, tzinfo=UTC)  # Twitter's first day
 
@@ -107,10 +108,11 @@ class Bundle:
 
     @property
     def id(self) -> ModelId:
-        """The version follows from the weights and preprocessing, so that recalibrating keeps it."""
-        identity = self.manifest.model_dump(
-            mode="json", include={"encoder", "head", "files", "network_start"}
-        )
+        """The version follows from the weights, the preprocessing and any thresholds that were refitted."""
+        parts = {"encoder", "head", "files", "network_start"}
+        if CALIBRATED_FROM in self.manifest.training:
+            parts.add("policy")
+        identity = self.manifest.model_dump(mode="json", include=parts)
         return ModelId(name=self.manifest.name, version=digest(identity)[:12])
 
     @property
@@ -120,10 +122,11 @@ class Bundle:
     @cached_property
     def trained_on(self) -> frozenset[str]:
         """The hashes of every row whose label the model has seen."""
-        return self.hashes("head") | self.hashes("encoder")
+        return self.hashes("head") | self.hashes("encoder") | self.hashes("posts")
 
-    def hashes(self, learner: Literal["head", "encoder"]) -> frozenset[str]:
-        return frozenset(row.tobytes().hex() for row in self.weights("rows")[learner])
+    def hashes(self, learner: Literal["head", "encoder", "posts"]) -> frozenset[str]:
+        """Of the rows that the head or the encoder learned from, or of the posts that the rows were."""
+        return frozenset(row.tobytes().hex() for row in self.weights("rows").get(learner, ()))
 
     def weights(self, part: str) -> Weights:
         """Read one weights file, which must be the one that the manifest names."""

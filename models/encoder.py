@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from veristream.errors import BundleError
 from veristream.models.bundle import EncoderSpec, Weights
-from veristream.models.hub import base_file, reaching
+from veristream.models.hub import base_file, check_weights, reaching
 from veristream.models.tensors import restore
 
 QUERY_AND_VALUE = r".*\.(q_proj|v_proj|query|value)"
@@ -136,6 +136,7 @@ class DualEncoder(nn.Module):
         disable_progress_bar()
         enable_progress_bars()  # but keep those of downloads
         with reaching(spec.base):
+            check_weights(spec)
             model, report = AutoModel.from_pretrained(
                 spec.base,
                 revision=spec.revision,

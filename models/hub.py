@@ -1,5 +1,6 @@
 """Base models, from huggingface.co or a folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
+WEIGHTS = "model.safetensors"
 
 
 @contextmanager
@@ -33,7 +35,28 @@ def base_file(base: str, revision: str | None, name: str) -> Path:
         return Path(base) / name
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(base, name, revision=revision))
+    path = Path(hf_hub_download(base, name, revision=revision))
+    return (
+        path if _intact(path) else Path(hf_hub_download(base, name, revision=revision, force_download=True))
+    )
+
+
+def _intact(path: Path) -> bool:
+    """The hub's cache keeps a large file under its SHA-256."""
+    if len(expected := path.resolve().name) != 64:
+        return True
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == expected
+
+
+def check_weights(spec: EncoderSpec) -> None:
+    """Download the base model's weights again if the cached ones are damaged."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not Path(spec.base).is_dir() and isinstance(
+        try_to_load_from_cache(spec.base, WEIGHTS, revision=spec.revision), str
+    ):
+        base_file(spec.base, spec.revision, WEIGHTS)
 
 
 def load_tokenizer(spec: EncoderSpec) -> Tokenizer:

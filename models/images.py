@@ -3,8 +3,10 @@
 import hashlib
 import io
 import re
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -12,27 +14,18 @@ from urllib.parse import unquote
 import numpy as np
 import pybase64
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import Image, ImageFile
 
 from veristream import limits
 from veristream.codes import Degraded
 from veristream.errors import ImageError
+from veristream.models.appearance import Box, in_srgb, inside_borders, opaque, turn_upright
 
 # Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF")
-_JPEG_SCAN = re.compile(
-    rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]"
-)  # the marker, its length, the components
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP")
+_forgiving_lock = threading.Lock()
+_JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")  # marker, length, components
 JPEG_DISCOUNT = 16  # a pixel of one JPEG scan is about so many times cheaper than a pixel of another format
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], upright, RGB
@@ -43,6 +36,7 @@ class Size(NamedTuple):
 
     side: int
     square: bool = True
+    trimmed: bool = False  # less any plain bars or frame
 
     def of(self, width: int, height: int) -> tuple[int, int]:
         if self.square:
@@ -52,8 +46,12 @@ class Size(NamedTuple):
 
 
 def decode(data: bytes, size: int, *, reduced: bool = True) -> Pixels:
-    """Return the picture as a square of `size` pixels, or raise ImageError."""
-    return Encoded(data).pixels([Size(size)], reduced=reduced)[0]
+    """Return the picture as a square of `size` pixels, or raise ImageError, also if part of it is missing."""
+    image = Encoded(data)
+    [pixels] = image.pixels([Size(size)], reduced=reduced)
+    if image.partial:
+        raise ImageError(Degraded.IMAGE_UNDECODABLE, "part of the image is missing")
+    return pixels
 
 
 def shrink(data: bytes, side: int) -> bytes:
@@ -72,7 +70,15 @@ class Encoded:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._header = _open(data)
+        self._damaged = False
+        self.partial = False  # whether `pixels` found part of the picture missing
+        try:
+            self._header = _open(data)
+        except ImageError as error:
+            if error.code is not Degraded.IMAGE_UNDECODABLE:
+                raise
+            with _forgiving():
+                self._header, self._damaged = _open(data), True
         self._shape = self._header.size
         self._is_jpeg = self._header.format in ("JPEG", "MPO")
         self.area = self._header.width * self._header.height
@@ -89,30 +95,70 @@ class Encoded:
         """Bytes. WebP's decoder holds four copies of the picture, and a JPEG may be decoded in strips."""
         return 0 if self._is_jpeg else self.area * (16 if self._header.format == "WEBP" else 1)
 
-    def pixels(self, sizes: Iterable[Size], *, reduced: bool = True) -> list[Pixels]:
+    def pixels(self, sizes: Sequence[Size], *, reduced: bool = True) -> list[Pixels]:
         """Return the picture at each size, or raise ImageError. Of an animation, the first frame is read.
 
         The sizes share one decode. The exception is a JPEG, which is decoded at the smallest of its scales
         (1/8, 1/4, 1/2, 1) that covers each size, unless `reduced` is off. So sizes never affect each other.
         """
-        decoded: dict[tuple[int, int], tuple[Image.Image, Image.Transpose | None]] = {}
-        found = []
         try:
-            for size in sizes:
-                image = _open(self._data) if decoded and self._is_jpeg else self._header
-                shape = size.of(*self._shape)
-                draft = image.draft("RGB", shape) if reduced else None
-                if image.size not in decoded:
-                    decoded[image.size] = _rgb(image), _turn(image)
-                rgb, turn = decoded[image.size]
-                # The box leaves out the part of the last row and column that a reduced decode pads.
-                small = rgb.resize(shape, Image.Resampling.BILINEAR, draft[1] if draft else None)
-                found.append(np.asarray(small if turn is None else small.transpose(turn)))
+            if not self._damaged:
+                with suppress(OSError, SyntaxError, ValueError, EOFError):  # how Pillow reports damage
+                    return self._resized(self._data, sizes, reduced, self._header)
+            self._header.close()
+            with _forgiving():
+                return self._salvaged(sizes, reduced)
         except MemoryError:
             raise
-        except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        except Exception as error:
             raise ImageError(Degraded.IMAGE_UNDECODABLE, f"the image is damaged: {error}") from error
+
+    def _salvaged(self, sizes: Sequence[Size], reduced: bool) -> list[Pixels]:
+        """Read what a browser would show. A missing end marker or bad metadata costs no pixel."""
+        *found, small = self._resized(self._data, [*sizes, Size(sizes[0].side)], reduced)
+        if not np.ptp(small):
+            raise ValueError("no pixel of it can be read")
+        self.partial = not np.ptp(small[-1]) and small[-1, 0, 0] in (0, 255)  # unread lines are left blank
+        if self._is_jpeg and not self.partial:  # or grey. Bytes after a whole picture's would change nothing
+            [longer] = self._resized(self._data + bytes(range(1, 255)), [Size(sizes[0].side)], reduced)
+            self.partial = not np.array_equal(small, longer)
         return found
+
+    def _resized(
+        self, data: bytes, sizes: Sequence[Size], reduced: bool, image: Image.Image | None = None
+    ) -> list[Pixels]:
+        bitmaps: dict[tuple[int, int], _Bitmap] = {}  # by the size at which it was decoded
+        made: dict[Size, Pixels] = {}
+        for plain in dict.fromkeys(size._replace(trimmed=False) for size in sizes):
+            if image is None or (bitmaps and self._is_jpeg):
+                image = _open(data)
+            shape = plain.of(*self._shape)
+            draft = image.draft("RGB", shape) if reduced else None
+            if image.size not in bitmaps:
+                bitmaps[image.size] = _Bitmap(image, draft[1][2:] if draft else image.size)
+            bitmap = bitmaps[image.size]
+            made[plain] = bitmap.upright(small := bitmap.resized(shape))
+            if (trimmed := plain._replace(trimmed=True)) in sizes:
+                box = inside_borders(np.asarray(small))
+                made[trimmed] = bitmap.upright(bitmap.resized(shape, box)) if box else made[plain]
+        return [made[size] for size in sizes]
+
+
+class _Bitmap:
+    """A decoded image. `extent` leaves out the part of the last row and column that a reduced decode pads."""
+
+    def __init__(self, image: Image.Image, extent: tuple[float, float]) -> None:
+        image.load()
+        self._profile, self._turn = image.info.get("icc_profile"), turn_upright(image)
+        self._image, self._extent = opaque(image), extent
+
+    def resized(self, shape: tuple[int, int], box: Box = (0, 0, 1, 1)) -> Image.Image:
+        (left, top, right, bottom), (width, height) = box, self._extent
+        box = left * width, top * height, right * width, bottom * height
+        return in_srgb(self._image.resize(shape, Image.Resampling.BILINEAR, box), self._profile)
+
+    def upright(self, small: Image.Image) -> Pixels:
+        return np.asarray(small if self._turn is None else small.transpose(self._turn))
 
 
 def content_key(data: bytes) -> str:
@@ -163,20 +209,12 @@ def _open(data: bytes) -> Image.Image:
     )
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    image.load()
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = image if image.mode == "RGBA" else image.convert("RGBA")
-        white = Image.new("RGB", image.size, "white")
-        white.paste(image, mask=image)
-        return white
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # browsers show a picture whose EXIF is damaged, so it must be scored
-        return None
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    """Pillow's switch for reading past damage is global, so it is on for one image at a time."""
+    with _forgiving_lock:
+        before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+        try:
+            yield
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before

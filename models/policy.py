@@ -77,7 +77,9 @@ class Policy:
             signals=signals or {},
             reasons=reasons,
             degraded=list(dict.fromkeys(degraded)) if degraded else [],
+            image_hashes=sample.image_hashes,
             source=sample.source,
+            received_at=sample.received_at,
             scored_at=datetime.now(UTC),
         )
 

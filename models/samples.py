@@ -18,6 +18,7 @@ class Picture:
 
     key: str  # hash of the encoded bytes
     pixels: NDArray[np.uint8]  # [height, width, 3]
+    partial: bool = False  # the file was cut short, and this is what there was
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +31,8 @@ class Sample:
     degraded: list[Degraded] = field(default_factory=list)
     at: datetime | None = None  # when it was posted, for the age of accounts
     source: Source | None = None
+    received_at: datetime | None = None  # Kafka's timestamp
+    image_hashes: list[str | None] | None = None  # if any image is a URL
 
 
 @dataclass(slots=True)

@@ -25,6 +25,10 @@ _REPEATED = regex.compile(r"(?<!\S)((?:\S{1,40}+\s){1,16}?)\1{2,}|(\D)\2{15,}")
 _SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
 
 
+def unescape(text: str) -> str:
+    return html.unescape(_ENDLESS_ENTITY.sub("\ufffd", text)) if "&" in text else text
+
+
 def normalise(text: str) -> tuple[str, bool]:
     """Return NFKC in linear time, and whether a run of combining marks had to be shortened for that."""
     if text.isascii():
@@ -35,7 +39,7 @@ def normalise(text: str) -> tuple[str, bool]:
 
 def clean_part(text: str) -> tuple[str, bool]:
     """Return what `clean` does, and whether any of the text was skipped."""
-    text, shortened = normalise(_INVISIBLE.sub("", html.unescape(_ENDLESS_ENTITY.sub("\ufffd", text))))
+    text, shortened = normalise(_INVISIBLE.sub("", unescape(text)))
     lines = (" ".join(line.split()) for line in _NOISE.sub(" ", text.lower()).splitlines())
     text = "\n".join(line for line in lines if line)
     return text[:CLEAN_CHARS], shortened or len(text) > CLEAN_CHARS

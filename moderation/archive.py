@@ -5,7 +5,9 @@ from base64 import b64decode
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import orjson
 from aiokafka import ConsumerRecord
@@ -18,12 +20,15 @@ from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement
 from veristream.pipeline.matching.known import KnownPosts
 from veristream.pipeline.profiles import ProfileCache
 from veristream.settings import Settings
+from veristream.settings.parts import TopicSettings
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import TopicReader
 from veristream.stream.kafka.records import Record
 
+Place = tuple[bytes, int]  # a key on a partition
 
-async def _records(settings: Settings) -> AsyncIterator[tuple[ConsumerRecord, Judgement | None]]:
+
+async def _records(settings: TopicSettings) -> AsyncIterator[tuple[ConsumerRecord, Judgement | None]]:
     """Every record up to now, with None for a deletion."""
     if settings.topics.judgements is None:
         raise SettingsError("The judgements topic is switched off")
@@ -35,37 +40,45 @@ async def _records(settings: Settings) -> AsyncIterator[tuple[ConsumerRecord, Ju
                     yield record, judgement
 
 
-async def standing(settings: Settings) -> AsyncIterator[Judgement]:
-    """Each post's judgement. The topic is read twice, so that only one post is in memory at a time."""
-    best: dict[bytes, tuple[tuple[datetime, int], int, int]] = {}
+async def judgements(settings: TopicSettings) -> AsyncIterator[Judgement]:
+    """Each version's judgement. The topic is read twice, so that only one post is in memory at a time."""
+    last: dict[Place, tuple[tuple[datetime, int], int, bytes]] = {}
     async for record, judgement in _records(settings):
+        place = record.key, record.partition
         if judgement is None:
-            best.pop(record.key, None)
-        elif record.key not in best or judgement.rank >= best[record.key][0]:
-            best[record.key] = judgement.rank, record.partition, record.offset
-    places = {place[1:] for place in best.values()}
+            last.pop(place, None)
+        elif place not in last or judgement.rank >= last[place][0]:
+            last[place] = judgement.rank, record.offset, record.key
+    best = {
+        key: (partition, offset)
+        for (_, partition), (_, offset, key) in sorted(last.items(), key=itemgetter(1))
+    }
+    places = set(best.values())
     async for record, judgement in _records(settings):
         if judgement and (record.partition, record.offset) in places:
             yield judgement
 
 
-async def export(settings: Settings, file: Path) -> Counter[Label]:
+async def export(settings: TopicSettings, file: Path) -> Counter[Label]:
     """Write a labelled file for `train`, with its pictures in a folder beside it."""
     folder = file.with_name(f"{file.stem}-images")
     partial = file.with_name(f"{file.name}.partial")  # a failed export leaves an earlier one whole
     counts, groups = Counter[Label](), _Groups()
     try:
-        with partial.open("wb") as out:
-            async for judgement in standing(settings):
+        with TemporaryFile(dir=file.parent) as rows, partial.open("wb") as out:
+            async for judgement in judgements(settings):
                 if judgement.label and (post := judgement.post):
                     images = [b64decode(image.base64 or "") for image in post.images]
+                    groups.add(judgement, post, images)
                     row = post.model_dump(mode="json", exclude_none=True) | {
                         "images": [{"path": _save(image, folder)} for image in images],
                         "label": judgement.label,
-                        "group": groups.of(judgement, post, images),
                     }
-                    out.write(orjson.dumps(row) + b"\n")
+                    rows.write(orjson.dumps(row) + b"\n")
                     counts[judgement.label] += 1
+            rows.seek(0)  # only now are the groups known, since a later post can join two
+            for row in map(orjson.loads, rows):
+                out.write(orjson.dumps(row | {"group": groups.sets[row["id"]]}) + b"\n")
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
@@ -80,17 +93,21 @@ def _save(image: bytes, folder: Path) -> str:
 
 
 class _Groups:
-    """A post joins the group of one whose text or picture it reuses, so that no split separates them."""
+    """A post joins the groups of all whose text or picture it reuses, so that no split separates them."""
 
     def __init__(self) -> None:
-        self._known = KnownPosts()
-        self._groups: dict[str, str] = {}
+        from scipy.cluster.hierarchy import DisjointSet
 
-    def of(self, judgement: Judgement, post: Post, images: list[bytes]) -> str:
-        match = self._known.match(Sample(post, [Picture("", decode(image, KEPT_SIDE)) for image in images]))
-        self._groups[post.id] = self._groups[match.entry.post_id] if match else post.id
+        self.sets = DisjointSet()
+        self._known = KnownPosts()
+
+    def add(self, judgement: Judgement, post: Post, images: list[bytes]) -> None:
+        self.sets.add(post.id)
+        for other in self._known.related(
+            Sample(post, [Picture("", decode(one, KEPT_SIDE)) for one in images])
+        ):
+            self.sets.merge(other, post.id)
         self._known.add(judgement.model_copy(update={"label": "fake"}))  # only fakes have near matches
-        return self._groups[post.id]
 
 
 async def forget(settings: Settings, posts: Collection[str], authors: Collection[str]) -> int:
@@ -98,16 +115,21 @@ async def forget(settings: Settings, posts: Collection[str], authors: Collection
 
     Returns the number of judgements. Workers drop them at once, and Kafka erases them when it compacts.
     """
-    doomed: set[str] = set()
+    doomed = set(posts)
+    stored: dict[Place, str] = {}  # the post whose judgement is there
     if topic := settings.topics.judgements:
         async for record, judgement in _records(settings):
             if judgement is None:
-                doomed.discard((record.key or b"").decode(errors="replace"))
-            elif judgement.post_id in posts or judgement.author_id in authors:
-                doomed.add(judgement.post_id)
+                stored.pop((record.key, record.partition), None)
+            else:
+                stored[record.key, record.partition] = judgement.post_id
+                if judgement.author_id in authors:
+                    doomed.add(judgement.post_id)
+        stored = {place: post_id for place, post_id in stored.items() if post_id in doomed}
         async with Producer(settings) as producer:
-            await producer.send(Record(topic, post_id.encode(), None) for post_id in {*doomed, *posts})
-    async with ProfileCache(settings) as cache:
-        for author in authors:
-            await cache.forget(author)
-    return len(doomed)
+            # On each record's own partition: its key hashes to another one once the topic has gained some.
+            await producer.send(Record(topic, key, None, partition=partition) for key, partition in stored)
+    if authors:
+        async with ProfileCache(settings) as cache:
+            await cache.forget(*authors)
+    return len({key for key, _ in stored})

@@ -15,6 +15,7 @@ from veristream.errors import VeristreamError
 from veristream.moderation.handler import FeedbackHandler
 from veristream.settings.parts import TopicSettings
 from veristream.stream.kafka.connections import kafka_errors
+from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import close_consumer, new_consumer
 from veristream.stream.worker.parts import WorkerParts
 
@@ -68,10 +69,10 @@ async def _consume(settings: TopicSettings, topic: str, parts: WorkerParts) -> N
         exits.enter_context(kafka_errors(f"Cannot read topic {topic}"))
         await consumer.start()
         consumer.subscribe([topic])
-        handler: FeedbackHandler | None = None  # opened by the first label
+        # Not the producer of the verdicts, because a refused record can leave one unusable.
+        handler = FeedbackHandler(settings, parts, await exits.enter_async_context(Producer(settings)))
         while True:
             if fetched := await consumer.getmany(timeout_ms=1000):
-                handler = handler or await exits.enter_async_context(FeedbackHandler.open(settings, parts))
                 firsts = {tp: messages[0].offset for tp, messages in fetched.items()}
                 await handler.handle(
                     [message for messages in fetched.values() for message in messages],

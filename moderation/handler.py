@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, Self
+from itertools import chain
+from typing import NamedTuple
 
 from aiokafka import ConsumerRecord
 from aiokafka.errors import KafkaError
@@ -15,22 +16,20 @@ from veristream.errors import PostError, ServiceError, StageError
 from veristream.events import Decision, Feedback, Label, Post, Verdict
 from veristream.models.images import Size
 from veristream.models.policy import Finding
-from veristream.models.samples import Sample
-from veristream.moderation.finder import Found, find
-from veristream.moderation.queues import RecentPosts
+from veristream.moderation.finder import Found, find, scored_images
 from veristream.pipeline.item import Access, Item
-from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement, Queue, fully_read
+from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement, Queue, fully_read, mark
+from veristream.pipeline.matching.known import KnownPost
 from veristream.pipeline.stages import JUDGING, PREPARING
 from veristream.pipeline.tasks import together
 from veristream.settings.parts import TopicSettings
 from veristream.sources.feedback import parse_feedback
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.records import (
-    Record,
     dead_letter_record,
-    encode,
     flagged_record,
     source_of,
+    value_of,
     verdict_record,
 )
 from veristream.stream.worker.parts import WorkerParts
@@ -60,6 +59,7 @@ class Case(NamedTuple):
     judgement: Judgement
     item: Item  # prepared, but not yet judged
     shown: Post  # on the queues' topics
+    others: list[Judgement]  # of other versions, which get no verdict
 
 
 class FeedbackHandler:
@@ -68,19 +68,7 @@ class FeedbackHandler:
     def __init__(self, settings: TopicSettings, parts: WorkerParts, producer: Producer) -> None:
         assert parts.judgements
         self._settings, self._parts, self._producer, self._log = settings, parts, producer, parts.judgements
-        topics: dict[Queue, str | None] = {"flag": settings.topics.flagged, "review": settings.topics.review}
-        self._topics = {queue: topic for queue, topic in topics.items() if topic}
-        self._queues = {queue: RecentPosts(settings, topic) for queue, topic in self._topics.items()}
-
-    @classmethod
-    @asynccontextmanager
-    async def open(cls, settings: TopicSettings, parts: WorkerParts) -> AsyncIterator[Self]:
-        """It has a producer of its own, because a refused record can leave one unusable."""
-        async with AsyncExitStack() as exits:
-            handler = cls(settings, parts, await exits.enter_async_context(Producer(settings)))
-            for queue in handler._queues.values():
-                await exits.enter_async_context(queue.follower.following())
-            yield handler
+        self._queues = parts.queues
 
     async def handle(self, messages: list[ConsumerRecord], guard: ScoringGuard) -> None:
         """Return once everything that the messages lead to is confirmed, so that they may be committed."""
@@ -88,7 +76,7 @@ class FeedbackHandler:
         for message in messages:
             async with self._refusing(message):
                 if message.value is not None:
-                    feedback, faults = parse_feedback(message.value, self._parts.parser)
+                    feedback, faults = parse_feedback(value_of(message), self._parts.parser)
                     waiting.append(Request(message, feedback, list(faults)))
         while waiting:  # posts are handled side by side, and the labels of one post in turn
             turn = {request.feedback.post_id: request for request in reversed(waiting)}
@@ -106,18 +94,19 @@ class FeedbackHandler:
         cases = [case for case in await together(map(self._case, requests)) if case]
 
         await self._producer.send(
-            Record(self._log.topic, case.judgement.post_id.encode(), encode(case.judgement.stored()))
-            for case in cases
+            self._log.record(one) for case in cases for one in (*case.others, case.judgement)
         )
         await self._log.catch_up()
 
-        for message, judgement, item, shown in cases:
+        for message, judgement, item, shown, _ in cases:
             async with self._refusing(message):
                 verdict = await self._verdict(judgement, item, guard)
-                follow = [
-                    t for queue, t in self._topics.items() if queue in (*judgement.queues, verdict.decision)
+                queues = [
+                    one for name, one in self._queues.items() if name in (*judgement.queues, verdict.decision)
                 ]
-                records = [flagged_record(topic, verdict, shown) for topic in follow]
+                records = [flagged_record(queue.topic, verdict, shown) for queue in queues]
+                for queue in queues:
+                    queue.note(verdict)
                 await self._producer.send([verdict_record(self._settings.topics.verdicts, verdict), *records])
                 self._parts.metrics.count([verdict])
 
@@ -126,10 +115,10 @@ class FeedbackHandler:
         async with self._refusing(message):
             if feedback.at > datetime.now(UTC) + CLOCK_ERROR:
                 raise PostError(Failure.INVALID_AT, "at is more than a day ahead", feedback.post_id)
-            earlier = await self._log.judgement(feedback.post_id)
+            found = await find(self._settings, self._parts.parser, feedback, degraded, self._queues.values())
+            earlier = await self._log.judgement(self._judged_version(feedback, found))
             if earlier and earlier.outranks(feedback):
                 return None
-            found = await find(self._settings, self._parts.parser, feedback, degraded, self._queues.values())
             judgement, item = await self._judge(feedback, found, earlier)
             judgement.queues = self._where(feedback.post_id, found, earlier)
             if earlier and earlier.at == judgement.at:
@@ -137,41 +126,55 @@ class FeedbackHandler:
                     earlier.tied if earlier.mark == judgement.mark else [*earlier.tied, earlier.mark]
                 )
                 judgement.tied = judgement.tied[-MOST_TIED:]
-            return Case(message, judgement, item, found.post if found else item.post)
+            others = await self._withdrawn_elsewhere(feedback, earlier)
+            return Case(message, judgement, item, found.post if found else item.post, others)
         return None
+
+    def _judged_version(self, feedback: Feedback, found: Found | None) -> KnownPost | None:
+        """The entry that the label replaces. If the post is gone, its source or last label tells which."""
+        known = self._log.known
+        if found:
+            return known.entries.get(known.key(found.post.id, found.post.content_hash))
+        versions = known.versions(feedback.post_id)
+        at_source = (one for one in versions if one.source and one.source == feedback.source)
+        return next(chain(at_source, (one for one in versions if one.label), versions), None)
+
+    async def _withdrawn_elsewhere(self, feedback: Feedback, earlier: Judgement | None) -> list[Judgement]:
+        """A withdrawal on a version without a label is meant for the post's last label."""
+        repeated = earlier and earlier.mark == mark(feedback.id, feedback.at, feedback.label)
+        if feedback.label or repeated or (earlier and earlier.label):
+            return []
+        labelled = (one for one in self._log.known.versions(feedback.post_id) if one.label)
+        other = await self._log.judgement(next(labelled, None))
+        return [other.relabelled(feedback)] if other and not other.outranks(feedback) else []
 
     async def _judge(
         self, feedback: Feedback, found: Found | None, earlier: Judgement | None
     ) -> tuple[Judgement, Item]:
         """Prefer what an earlier judgement kept to a post that has expired, or whose pictures have."""
-        kept = earlier and earlier.kept_post()
+        kept, degraded = earlier and earlier.kept_post(), []
         if found:
             item = await self._prepared(found)
-            seen = Sample(
-                item.post, item.pictures_at(KEPT_SIZE), item.authors, item.degraded, item.at, item.source
-            )
-            if not kept or kept.content_hash != item.post.content_hash or fully_read(seen):
-                return await asyncio.to_thread(Judgement.of, feedback, seen), item
+            _drop_swapped(item, await scored_images(self._settings, found, self._queues.values()))
+            item.pictures, degraded = item.pictures_at(KEPT_SIZE), item.degraded
+            if not kept or fully_read(item):
+                return await asyncio.to_thread(Judgement.of, feedback, item), item
         if not (earlier and kept):
             detail = "no such post is at the feedback's source: send its verdict's source, or the post itself"
             raise PostError(Failure.POST_NOT_FOUND, detail, feedback.post_id)
-        source = (found.source if found else None) or earlier.source
-        label: dict[str, object] = {
-            "label": feedback.label,
-            "feedback_id": feedback.id,
-            "at": feedback.at,
-            "tied": [],
-        }
-        judgement = earlier.model_copy(update=label | {"moderator": feedback.moderator, "source": source})
-        return judgement, await self._prepared(Found(kept, found.degraded if found else [], source))
+        judgement = earlier.relabelled(feedback)
+        if found and found.source and found.source != earlier.source:
+            judgement.source, judgement.received_at = found.source, found.received_at
+        return judgement, await self._prepared(Found(kept, degraded, judgement.source, judgement.received_at))
 
     async def _prepared(self, found: Found) -> Item:
         pipeline = self._parts.pipeline
         item = Item(
             found.post,
             degraded=list(found.degraded),
-            at=found.post.created_at or found.arrived,
+            at=found.post.created_at or found.received_at,
             source=found.source,
+            received_at=found.received_at,
             access=Access.READ,
             sizes=tuple(dict.fromkeys((*pipeline.sizes, KEPT_SIZE))),
         )
@@ -181,8 +184,8 @@ class FeedbackHandler:
 
     def _where(self, post_id: str, found: Found | None, earlier: Judgement | None) -> list[Queue]:
         """The queues that the post was on. If that is too long ago to tell, all that it may have been on."""
-        arrived = found.arrived if found else None
-        seen = {name for name, queue in self._queues.items() if queue.holds(post_id)}
+        arrived = found.received_at if found else None
+        seen = {name for name, queue in self._queues.items() if post_id in queue.posts}
         seen.update(earlier.queues if earlier else ())
         return sorted(seen or (name for name, q in self._queues.items() if not q.reaches_back_to(arrived)))
 
@@ -212,3 +215,14 @@ class FeedbackHandler:
         topic = self._settings.topics.dead_letters
         await self._producer.send([dead_letter_record(topic, error, source_of(message), message.value)])
         self._parts.metrics.dead_letters.labels(error.code).inc()
+
+
+def _drop_swapped(item: Item, scored: list[str | None] | None) -> None:
+    """Leave out each picture that is not the one that was scored, which is what the moderator judged."""
+    swapped = {
+        now for then, now in zip(scored or (), item.image_hashes or (), strict=False) if then and now != then
+    }
+    if swapped := swapped - {None, *(scored or ())}:
+        item.decoded = [pictures for pictures in item.decoded if pictures[KEPT_SIZE].key not in swapped]
+        item.degraded.append(Degraded.IMAGE_CHANGED)
+    item.image_hashes = scored or item.image_hashes

@@ -18,7 +18,7 @@ class Backlog(Generic[T]):
     def __init__(self, sizes: Sizes, batch_size: int) -> None:
         self.items: dict[T, int] = {}  # oldest first, with the bytes of each
         self._most = max(POSTS, 4 * batch_size)
-        self._picture_bytes = sum(3 * size.side**2 for size in sizes)
+        self._picture_bytes = sum(3 * size.side**2 for size in sizes if not size.trimmed)  # few have borders
         self._bytes = 0
         self._downloading: set[Item] = set()
 

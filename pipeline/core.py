@@ -42,8 +42,8 @@ class Pipeline(Generic[T]):
             )
             for number, stage in enumerate(stages or (STAGES if classifier else PREPARING))
         ]
-        wanted = (each.stage.picture_size for each in self._runners)
-        self.sizes = tuple(dict.fromkeys(filter(None, (*wanted, *sizes))))
+        wanted = (size for each in self._runners for size in each.stage.picture_sizes)
+        self.sizes = tuple(dict.fromkeys((*wanted, *sizes)))
         self.backlog = Backlog[T](self.sizes, classifier.batch_size if classifier else 0)
         self._finished: list[Item] = []
         self._failure: BaseException | None = None

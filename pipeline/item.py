@@ -39,7 +39,7 @@ class Item(Sample):
     cancelled: bool = False
 
     def pictures_at(self, size: Size) -> list[Picture]:
-        """`size` must be the `picture_size` of some stage."""
+        """`size` must be among the `picture_sizes` of some stage."""
         return [pictures[size] for pictures in self.decoded]
 
     @property

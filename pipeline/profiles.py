@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,13 @@ from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
-from redis.exceptions import AuthenticationError, NoPermissionError, RedisClusterException, RedisError
+from redis.exceptions import (
+    AuthenticationError,
+    NoPermissionError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
 
 from veristream.codes import Degraded
 from veristream.errors import ServiceError
@@ -91,8 +98,11 @@ class ProfileCache:
         return f"{self._settings.prefix}author:{author_id}"
 
     async def check(self) -> None:
-        """Raise ServiceError unless Redis answers and runs our script."""
+        """Raise ServiceError unless Redis answers, takes writes and runs our script."""
         try:
+            if self._redis is not None and not self._settings.shadow:
+                # It changes nothing, as no author has this key, but a replica or a full Redis refuses it.
+                await self._redis.set(self.key(""), b"", xx=True)
             await self._merge([DatedAuthor(Author(id=""), 0)])
         except REDIS_ERRORS as error:
             raise self._failure(error) from error
@@ -118,10 +128,16 @@ class ProfileCache:
                 self._went_down(self._failure(error))
         return [(author, Degraded.REDIS_UNAVAILABLE) for author, _ in authors]
 
-    async def forget(self, author_id: str) -> None:
+    async def forget(self, *author_ids: str) -> None:
+        """Delete the profiles, also from the append-only file if Redis has one and lets us rewrite it."""
+        if self._redis is None:
+            return
         try:
-            if self._redis is not None:
+            for author_id in author_ids:
                 await self._redis.delete(self.key(author_id))
+            with suppress(ResponseError, RedisClusterException):
+                if (await self._redis.info("persistence")).get("aof_enabled"):
+                    await self._redis.execute_command("BGREWRITEAOF")
         except REDIS_ERRORS as error:
             raise self._failure(error) from error
 
@@ -159,6 +175,9 @@ class ProfileCache:
         log.warning("%s. Verdicts on posts with an author are degraded until it is back", error)
         while True:
             try:
+                if isinstance(self._redis, Redis):  # after a failover, the same name leads to another node
+                    with suppress(*REDIS_ERRORS):
+                        await self._redis.connection_pool.disconnect()
                 await self.check()
                 break
             except ServiceError:

@@ -182,8 +182,10 @@ class ComputingRunner:
         """A stage that fails on anything must stop the pipeline, not turn every post into a dead letter."""
         name = f"canary-{time.time_ns()}"  # it never repeats, so no cache can answer in the stage's place
         item = Item(Post(id="canary", text=name), access=Access.READ)
-        if size := self.stage.picture_size:
-            item.decoded = [{size: Picture(name, np.zeros((size.side, size.side, 3), np.uint8))}]
+        if sizes := self.stage.picture_sizes:
+            item.decoded = [
+                {one: Picture(name, np.zeros((one.side, one.side, 3), np.uint8)) for one in sizes}
+            ]
         try:
             self.stage.run([item])
         except Exception as error:

@@ -30,7 +30,7 @@ class Stage(ABC):
 
     name: ClassVar[str]  # in metrics and messages
     failure: ClassVar[Failure] = Failure.INTERNAL_ERROR  # the dead letter of a post that it raises on
-    picture_size: Size | None = None  # at which it will call `Item.pictures_at`
+    picture_sizes: tuple[Size, ...] = ()  # at which it will call `Item.pictures_at`
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -34,8 +34,13 @@ async def together(works: Iterable[Work[T]]) -> list[T]:
 
 
 @asynccontextmanager
-async def in_background(*works: Work[object]) -> AsyncIterator[None]:
-    """Run `works` for the length of the block. If one fails, the block is interrupted with its error."""
+async def in_background(
+    *works: Work[object], failed: Callable[[Exception], None] = lambda _: None
+) -> AsyncIterator[None]:
+    """Run `works` for the length of the block. If one fails, the block is interrupted with its error.
+
+    `failed` hears of that at once, before the others have been cancelled.
+    """
 
     async def supervise(work: Work[object]) -> None:
         try:
@@ -45,6 +50,9 @@ async def in_background(*works: Work[object]) -> AsyncIterator[None]:
                 raise
             # A library cancelled what it awaited, which a TaskGroup would take for a clean end.
             raise ServiceError(f"A task was cancelled: {work}") from None
+        except Exception as error:
+            failed(error)
+            raise
 
     try:
         async with task_group() as group:

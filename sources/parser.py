@@ -4,14 +4,13 @@ post, faults = Parser({"text": "message"}).post(b'{"id": 1, "message": "hello", 
 list(faults) == ["created_at_invalid"]
 """
 
-from collections.abc import Mapping
 from functools import partial
 
 from veristream import limits
 from veristream.codes import Failure
 from veristream.errors import PostError
 from veristream.events import Author, Post
-from veristream.fields import check_fields
+from veristream.fields import FieldMap, check_fields
 from veristream.sources.field_map import remap
 from veristream.sources.json_codec import Fields, load_object
 from veristream.sources.posts import Faults, read_author, read_post
@@ -20,7 +19,7 @@ from veristream.sources.posts import Faults, read_author, read_post
 class Parser:
     """Each method raises PostError. In a `file`, an entry may outgrow a message and name image files."""
 
-    def __init__(self, fields: Mapping[str, str] | None = None, *, file: bool = False) -> None:
+    def __init__(self, fields: FieldMap | None = None, *, file: bool = False) -> None:
         self.fields = check_fields(fields or {})
         self._shape = partial(remap, fields=self.fields) if self.fields else None
         self._file = file

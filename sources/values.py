@@ -15,6 +15,25 @@ _TRUTHS = {
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019 \u00a0\u202f]\d{3})+(?=(?:[.,]00?)?$)")
 _NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE]\+?\d+)?")
 _TWITTER_TIME = re.compile(r"[A-Z][a-z]{2} ([A-Z][a-z]{2}) (\d\d) (\d\d:\d\d:\d\d) ([+-]\d{4}) (\d{4})")
+_SPACED_CLOCK = re.compile(r"(?<=\d): (?=\d\d)")
+# Hours ahead of UTC, for names with one meaning. CST, IST, BST and AST each have several.
+_ZONES = {
+    **{"HST": -10, "AKST": -9, "AKDT": -8, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5},
+    **{
+        "EDT": -4,
+        "ADT": -3,
+        "BRT": -3,
+        "ART": -3,
+        "WET": 0,
+        "WEST": 1,
+        "WAT": 1,
+        "CET": 1,
+        "CEST": 2,
+        "EET": 2,
+    },
+    **{"SAST": 2, "EEST": 3, "EAT": 3, "MSK": 3, "PKT": 5, "WIB": 7, "ICT": 7, "HKT": 8, "SGT": 8, "AWST": 8},
+    **{"JST": 9, "KST": 9, "ACST": 9.5, "AEST": 10, "ACDT": 10.5, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
@@ -74,11 +93,14 @@ def count(value: object) -> int:
     return value
 
 
-def time(value: object) -> datetime:
-    """Return the moment in UTC, which is also the zone of a time that names none."""
+def time(value: object, *, day_first: bool | None = None) -> datetime:
+    """Return the moment in UTC, which is also the zone of a time that names none.
+
+    `day_first` says how to read 04/03/2026, where other values have shown that.
+    """
     try:
         if isinstance(value, str) and len(value) <= _LONGEST:
-            moment = _written_time(value.strip())
+            moment = _written_time(_SPACED_CLOCK.sub(":", value.strip()), day_first)
         elif isinstance(value, int | float):
             moment = _numeric_time(value)
         else:
@@ -98,7 +120,7 @@ def _numeric_time(number: float) -> datetime:
     raise ValueError("not epoch seconds or milliseconds")
 
 
-def _written_time(value: str) -> datetime:
+def _written_time(value: str, day_first: bool | None) -> datetime:
     if len(value) != len("YYYYMMDD") and _NUMBER.fullmatch(value):
         return _numeric_time(float(value))
     iso = value
@@ -108,27 +130,27 @@ def _written_time(value: str) -> datetime:
     try:
         return datetime.fromisoformat(iso)
     except ValueError:
-        return _free_time(value)
+        return _free_time(value, day_first)
 
 
-def _free_time(value: str) -> datetime:
+def _free_time(value: str, day_first: bool | None) -> datetime:
     """Read the text under opposite assumptions, and accept it only when they make no difference."""
     from dateutil import parser
 
     def zone(name: str | None, offset: int | None) -> int | None:
-        if name and offset is None:
-            raise ValueError("a zone's name is ambiguous: write its offset")
-        return offset
+        if name and offset is None and name not in _ZONES:
+            raise ValueError(f"in the zone {name}, which is unknown or has two meanings: write its offset")
+        return round(3600 * _ZONES[name]) if name and offset is None else offset
 
-    orders = [False, True]
+    orders = [False, True] if day_first is None else [day_first] * 2
     if re.match(r"\d{4}\D", value):
         orders = [False, False]
     elif re.match(r"\d\d?\.\d\d?\.", value):
         orders = [True, True]
     try:
         first, second = (
-            parser.parse(value, default=default, dayfirst=day_first, tzinfos=zone)
-            for default, day_first in zip((datetime(2000, 1, 1), datetime(2004, 3, 2)), orders, strict=True)
+            parser.parse(value, default=default, dayfirst=order, tzinfos=zone)
+            for default, order in zip((datetime(2000, 1, 1), datetime(2004, 3, 2)), orders, strict=True)
         )
     except parser.ParserError:
         raise ValueError("not a date") from None

@@ -3,7 +3,8 @@
     python tests/chaos.py [--posts 100000] [--rounds 2] [--seed 1]
 
 The seed fixes the faults' order, victims and lengths. Each strikes while the workers are busy. A worker that
-ends by itself is started again, as a supervisor would, and is counted.
+ends by itself is started again, as a supervisor would, and is counted. The workers reach the servers
+through proxies on loopback, which make the network's faults.
 """
 
 import argparse
@@ -21,11 +22,12 @@ from pathlib import Path
 from aiokafka.errors import KafkaError
 from audit import audit
 from harness import DEFAULT_SIZE_LIMIT, CheapWorker, caught_up, produce, wait_for
+from proxy import ProxiedKafka, Proxy
 
 from veristream.errors import ServiceError
 from veristream.settings import Settings
 from veristream.stream.kafka.topics import create_topics
-from veristream.stream.local import Kafka, Redis
+from veristream.stream.local import Redis
 
 PARTITIONS = 6
 WORKERS = 3
@@ -53,18 +55,25 @@ class Chaos:
         "kill_all_workers",
         "kill_broker_and_worker",
         "restart_all_brokers",
+        "black_hole_to_broker",
+        "black_hole_to_all",
+        "reset_connections",
     )
 
     def __init__(self, folder, seed, *, quick=False):
         self.random = random.Random(seed)
-        self.kafka = Kafka(
+        self.kafka = ProxiedKafka(
             folder / "kafka", brokers=3, properties=QUICK_BROKERS if quick else DEFAULT_SIZE_LIMIT
         )
         self.redis = Redis(folder / "redis")
         self.settings = Settings(kafka=self.kafka.bootstrap, redis=self.redis.url, prefix="chaos-")
         if quick:
             self.settings = self.settings.replace(session_timeout=QUICK_SESSION)
-        self.workers = [CheapWorker(self.settings, folder, delay=0.002) for _ in range(WORKERS + 1)]
+        self.redis_proxy = Proxy(self.redis.port)
+        proxied = self.settings.replace(
+            kafka=self.kafka.proxied, redis=f"redis://127.0.0.1:{self.redis_proxy.port}"
+        )
+        self.workers = [CheapWorker(proxied, folder, delay=0.002) for _ in range(WORKERS + 1)]
         self.spare = self.workers.pop()
         self.longest_hold = 2 if quick else 8
         self.own_exits = 0
@@ -76,6 +85,7 @@ class Chaos:
         with ExitStack() as exits, ThreadPoolExecutor(1) as sender:
             exits.enter_context(self.kafka)
             exits.enter_context(self.redis)
+            exits.enter_context(self.redis_proxy)
             for worker in (*self.workers, self.spare):
                 exits.callback(worker.kill)
             asyncio.run(create_topics(self.settings, partitions=PARTITIONS))
@@ -189,6 +199,27 @@ class Chaos:
     def kill_broker_and_worker(self):
         with self.kill_broker(), self.kill_worker():
             yield
+
+    @contextmanager
+    def network_fault(self, fault, proxies, extra_seconds=0):
+        with ExitStack() as faults:
+            for proxy in proxies:
+                faults.enter_context(fault(proxy))
+            yield
+            time.sleep(extra_seconds)
+
+    def black_hole_to_broker(self):
+        return self.network_fault(
+            Proxy.black_hole, [self.random.choice(self.kafka.proxies)], self.longest_hold
+        )
+
+    def black_hole_to_all(self):
+        """For longer than a session, so that the group drops every worker."""
+        proxies = [*self.kafka.proxies, self.redis_proxy]
+        return self.network_fault(Proxy.black_hole, proxies, self.settings.session_timeout + 1)
+
+    def reset_connections(self):
+        return self.network_fault(Proxy.resetting, [*self.kafka.proxies, self.redis_proxy], 2)
 
     @contextmanager
     def stop_redis(self):

@@ -5,6 +5,7 @@ Text with "fake" is flagged and text with "dubious" goes to review. These words 
     raises          the batch fails
     kills           the process dies
     hangs           the model never returns
+    confuses        the score is no number, which the policy fails on
     breaks          every later batch fails too
 
 CHEAP_DELAY is the seconds that each post takes.
@@ -42,6 +43,8 @@ class CheapScorer:
             os.kill(os.getpid(), signal.SIGKILL)
         if "hangs" in text:
             threading.Event().wait()
+        if "confuses" in text:
+            return Score(None)
         signals = {"pictures": len(sample.pictures), "batch": batch}
         if sample.authors and sample.authors[0].followers is not None:
             signals["followers"] = sample.authors[0].followers

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from veristream.errors import InputError
-from veristream.models.bundle import Bundle
+from veristream.models.bundle import CALIBRATED_FROM, Bundle
 from veristream.models.classifier import Classifier
 from veristream.training.fitting.thresholds import Budgets, from_labels, from_traffic
 from veristream.training.loaders import Reader, row_hashes
@@ -47,7 +47,8 @@ def calibrate(
         )
     else:
         thresholds = from_labels(np.array(logits), np.array(fake), target)
-    manifest = bundle.manifest.model_copy(
-        update={"policy": thresholds, "metrics": {}}
-    )  # they were measured at the old thresholds
+    training = bundle.manifest.training | {CALIBRATED_FROM: bundle.id.model_dump()}
+    # The metrics were measured at the old thresholds.
+    changes = {"name": out.resolve().name, "policy": thresholds, "training": training, "metrics": {}}
+    manifest = bundle.manifest.model_copy(update=changes)
     return Bundle.write(out, manifest, {part: bundle.weights(part) for part in bundle.parts})

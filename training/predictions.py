@@ -28,7 +28,9 @@ class Predictions:
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["Predictions"]:
-        separator = {".jsonl": None, ".json": None, ".tsv": "\t"}.get(path.suffix.lower(), ",")
+        separator = {".jsonl": None, ".ndjson": None, ".json": None, ".tsv": "\t"}.get(
+            path.suffix.lower(), ","
+        )
         with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             yield cls(file, separator)
 

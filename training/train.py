@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from veristream.errors import SettingsError
 from veristream.models.bundle import SHIPPED, Bundle, EncoderSpec, Manifest, Weights, pack_hashes, prefixed
+from veristream.models.hashes import post_hash
 from veristream.models.hub import DEFAULT_BACKBONE
 from veristream.models.thresholds import Thresholds
 from veristream.training.examples import Example, hashes, labels, load_examples, require_both_classes
@@ -133,6 +134,8 @@ def train_on(
         metrics={"validation": _validation(fitted, thresholds)},
     )
     learned = {"head": pack_hashes(before | hashes(fresh + ordinary)), "encoder": pack_hashes(seen)}
+    posts = {post_hash(one.sample.post) for one in fresh + ordinary}
+    learned["posts"] = pack_hashes(posts | (start.hashes("posts") if start else frozenset()))
     if start:
         fitted.parts["familiar"] |= prefixed("start", start.weights("familiar"))
     return Bundle.write(out, manifest, fitted.parts | {"rows": learned})

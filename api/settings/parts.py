@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
 
-from veristream.settings.values import OFF, Address, FieldMap, Moment, Name, Names, split_address
+from veristream.settings.values import OFF, Address, FieldPaths, Moment, Name, Names, split_address
 
 DEFAULT_HTTP = "127.0.0.1:9464"
 
@@ -170,7 +170,7 @@ class RedisSettings(_Names, frozen=True):
 class InputSettings(BaseModel, frozen=True):
     """The shape of the posts, and where their images may be."""
 
-    fields: FieldMap = {}
+    fields: FieldPaths = {}
     image_hosts: Names = []
 
 

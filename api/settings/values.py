@@ -8,7 +8,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
-from veristream.fields import check_fields
+from veristream.fields import check_fields, parse_fields
 
 OFF = "off"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -34,13 +34,12 @@ def _list(value: Any) -> Any:
 
 def _map(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        return orjson.loads(value)
-    if not isinstance(value, str | list):
-        return value
-    pairs = [item.partition("=") for item in _list(value)]
-    if not all(ours and theirs for ours, _, theirs in pairs):
+        value = orjson.loads(value)
+    if isinstance(value, dict):
+        return {name: [paths] if isinstance(paths, str) else paths for name, paths in value.items()}
+    if isinstance(value, str | list) and not all("=" in item for item in _list(value)):
         raise ValueError("must be ours=theirs, such as text=payload.message")
-    return {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
+    return parse_fields(_list(value)) if isinstance(value, str | list) else value
 
 
 def _ago(value: Any) -> Any:
@@ -55,5 +54,5 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$", max_length=200)]
 Moment = Annotated[
     datetime, BeforeValidator(_ago), AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))
 ]
-FieldMap = Annotated[dict[str, str], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)]
+FieldPaths = Annotated[dict[str, list[str]], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_list)]

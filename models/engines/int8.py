@@ -1,5 +1,6 @@
 """The CPU engine: int8 graphs on ONNX Runtime, prepared once and cached."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from filelock import FileLock
 
 from veristream.errors import BundleError
@@ -22,6 +24,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
 
 import onnxruntime
 
+CHECKSUMS = "checksums"
 RECIPE = 1  # raise it when quantise.py changes what it writes
 ITEMS = {
     "image": 4,
@@ -65,13 +68,13 @@ class Int8Engine:
 
 
 def _prepared(spec: EncoderSpec, weights: Weights) -> Path:
-    """Workers that start together prepare once, and a folder that exists is complete."""
+    """Workers that start together prepare once. A folder that was damaged since is prepared again."""
     folder = cache_path("engines") / f"{fingerprint(spec, weights)}-{RECIPE}"
-    if folder.exists():
+    if _intact(folder):
         return folder
     with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            for abandoned in folder.parent.glob(f"{folder.name}.partial*"):
+        if not _intact(folder):
+            for abandoned in (folder, *folder.parent.glob(f"{folder.name}.partial*")):
                 shutil.rmtree(abandoned, ignore_errors=True)
             staging = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
             print(f"Preparing {spec.base} for this CPU, once: a download and about a minute", file=sys.stderr)
@@ -89,6 +92,23 @@ def _prepared(spec: EncoderSpec, weights: Weights) -> Path:
             if done.returncode:
                 cause = done.stdout.decode().strip() or f"its process ended with status {done.returncode}"
                 raise BundleError(f"cannot prepare the int8 engine: {cause}")
+            (staging / CHECKSUMS).write_text(_checksums(staging))
             staging.chmod(0o755)  # an image may be built by one user and run by another
             staging.rename(folder)
     return folder
+
+
+def _intact(folder: Path) -> bool:
+    """ONNX Runtime checks nothing, and damaged weights would change decisions in silence."""
+    try:
+        return (folder / CHECKSUMS).read_bytes() == _checksums(folder).encode()
+    except OSError:
+        return False
+
+
+def _checksums(folder: Path) -> str:
+    def line(path: Path) -> str:
+        with path.open("rb") as file:
+            return f"{hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()} {path.name}\n"
+
+    return "".join(map(line, sorted(folder.glob("*.onnx*"))))

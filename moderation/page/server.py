@@ -113,6 +113,8 @@ def _routes(client: AsyncClient, state: PageState, media: MediaLoader) -> web.Ro
         loaded = await media.load(Post(id=shown.post_id, images=images), (PICTURE_SIZE,))
         if not loaded or isinstance(decoded := loaded[0], ImageError):
             raise web.HTTPNotFound
+        if (shown.image_hashes or [])[number : number + 1] not in ([], [None], [decoded[PICTURE_SIZE].key]):
+            raise web.HTTPGone(text="Its address now serves another picture than the one that was scored.")
         headers = {"Cache-Control": "private, max-age=3600"}
         return web.Response(
             body=as_jpeg(decoded[PICTURE_SIZE].pixels), content_type="image/jpeg", headers=headers

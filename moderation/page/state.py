@@ -13,14 +13,10 @@ from veristream.events import DeadLetter, FlaggedPost, Verdict
 from veristream.pipeline.tasks import in_background
 from veristream.stream.client import AsyncClient, Feed
 from veristream.stream.kafka.follower import TopicFollower
+from veristream.versions import Rank
 
 SHOWN_POSTS = 100
 SHOWN_CHARS = 2000
-
-
-def _standing(verdict: Verdict) -> tuple[int, bool, float]:
-    offset = verdict.source.offset if verdict.source else -1
-    return offset, verdict.decided_by == "moderator", verdict.scored_at.timestamp()
 
 
 class PageState:
@@ -67,7 +63,7 @@ class PageState:
         self.revision += 1
 
     def _show(self, new: FlaggedPost) -> None:
-        if _standing(new) >= _standing(self.posts.setdefault(new.post_id, new)):
+        if Rank.of(new).replaces(Rank.of(self.posts.setdefault(new.post_id, new))):
             new.post.text, new.post.body = _cut(new.post.text), _cut(new.post.body)
             self.posts[new.post_id] = new
         at = new.scored_at.timestamp()

@@ -1,6 +1,7 @@
 """Finding 256-bit codes that differ in few bits."""
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
+Codes = NDArray[np.uint8]  # [n, 32]
+Neighbours = tuple[NDArray[Any], NDArray[Any]]  # distances, and rows
 
 CODE_BYTES = 32
 MOST_NEIGHBOURS = 1000
@@ -19,40 +22,62 @@ def fixed_noise(rows: int) -> NDArray[np.int8]:
     return np.frombuffer(noise, np.int8).reshape(rows, -1) | np.int8(1)  # odd, so that the mean is 0
 
 
-class Index(Generic[T]):
-    """Faiss's exhaustive Hamming search.
+def _near_by_faiss(codes: Codes, known: Codes, radius: int) -> Neighbours:
+    import faiss  # only once something is known
 
-    Unlike a graph index it needs no time to build, and gives every worker the same answer.
-    """
+    faiss.omp_set_num_threads(1)  # the cores are the model's. It holds only for the calling thread
+    result = faiss.RangeSearchResult(len(codes))
+    pointers = faiss.swig_ptr(np.ascontiguousarray(codes)), faiss.swig_ptr(known)
+    search = faiss.hamming_range_search  # type: ignore[attr-defined]
+    search(*pointers, len(codes), len(known), radius + 1, CODE_BYTES, result)
+    if not (count := int(faiss.rev_swig_ptr(result.lims, len(codes) + 1)[-1])):
+        return np.zeros(0, int), np.zeros(0, int)
+    return faiss.rev_swig_ptr(result.distances, count).copy(), faiss.rev_swig_ptr(result.labels, count).copy()
+
+
+def _near_by_numpy(codes: Codes, known: Codes, radius: int) -> Neighbours:
+    """Slower, and for macOS, where the OpenMP runtimes of Faiss and torch cannot share a process."""
+    words = known.view(np.uint64).T
+    distances = np.zeros((len(codes), len(known)), np.uint16)
+    for ours, theirs in zip(np.ascontiguousarray(codes).view(np.uint64).T, words, strict=True):
+        distances += np.bitwise_count(ours[:, None] ^ theirs)
+    near = distances <= radius
+    return distances[near], near.nonzero()[1]
+
+
+_near = _near_by_numpy if sys.platform == "darwin" else _near_by_faiss
+
+
+class Index(Generic[T]):
+    """An exhaustive Hamming search, which needs no time to build and gives every worker the same answer."""
 
     def __init__(self, radius: int) -> None:
         self._radius = radius
-        self._faiss: Any = None
-        self._items: dict[int, T] = {}
-        self._next = 0
+        self._codes = np.zeros((64, CODE_BYTES), np.uint8)
+        self._items: list[T | None] = []
+        self._free: list[int] = []
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._items) - len(self._free)
 
     def add(self, code: bytes, item: T) -> int:
         """Return the number by which to remove it."""
-        if self._faiss is None:
-            import faiss  # only once something is known
-
-            faiss.omp_set_num_threads(1)  # the cores are the model's
-            self._faiss = faiss.IndexBinaryIDMap(faiss.IndexBinaryFlat(CODE_BYTES * 8))
-        self._next += 1
-        self._faiss.add_with_ids(np.frombuffer(code, np.uint8, CODE_BYTES)[None], np.array([self._next]))
-        self._items[self._next] = item
-        return self._next
+        if not self._free:
+            self._free.append(len(self._items))
+            self._items.append(None)
+            if len(self._items) > len(self._codes):
+                self._codes = np.vstack([self._codes, np.zeros_like(self._codes)])
+        number = self._free.pop()
+        self._codes[number], self._items[number] = np.frombuffer(code, np.uint8, CODE_BYTES), item
+        return number
 
     def remove(self, number: int) -> None:
-        self._faiss.remove_ids(np.array([number]))
-        del self._items[number]
+        self._items[number] = None
+        self._free.append(number)
 
-    def near(self, codes: NDArray[np.uint8]) -> Iterator[T]:
-        """The items within the radius of any of `codes` [n, 32], nearest first."""
-        if self._items:
-            _, distances, numbers = self._faiss.range_search(codes, self._radius + 1)
+    def near(self, codes: Codes) -> Iterator[T]:
+        """The items within the radius of any of `codes`, nearest first."""
+        if len(self):
+            distances, numbers = _near(codes, self._codes[: len(self._items)], self._radius)
             nearest = numbers[np.argsort(distances, kind="stable")[:MOST_NEIGHBOURS]]
-            yield from map(self._items.__getitem__, dict.fromkeys(nearest.tolist()))
+            yield from filter(None, map(self._items.__getitem__, dict.fromkeys(nearest.tolist())))

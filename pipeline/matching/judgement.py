@@ -3,26 +3,26 @@
 import logging
 from base64 import b64encode
 from datetime import datetime
+from itertools import zip_longest
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from veristream.codes import CONTENT_MISSING
 from veristream.events import Event, Feedback, Image, Label, Post, Source, digest
-from veristream.models.images import as_jpeg
+from veristream.models.images import as_jpeg, decode, from_base64
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.matching.index import CODE_BYTES
-from veristream.pipeline.matching.sketch import Sketch
-from veristream.pipeline.matching.wording import Wording
+from veristream.pipeline.matching.sketch import Sketches
+from veristream.pipeline.matching.wording import KEPT_CHARS, Wording
 
 log = logging.getLogger(__name__)
 
 Queue = Literal["flag", "review"]
 Packed = Annotated[bytes, Field(min_length=CODE_BYTES)]
 
-# Together these keep a record under Kafka's default limit of 1 MB.
+# With KEPT_CHARS, these keep a record under Kafka's default limit of 1 MB.
 KEPT_SIDE = 224
-KEPT_CHARS = 30_000  # of the text and of the body, each
 KEPT_PICTURE_BYTES = 300_000  # for all of a post's pictures
 
 
@@ -45,19 +45,28 @@ class Fingerprint(Event):
     """A hash of the normalised text. Null if part of the post went unread, so that nothing is its copy."""
     claims: list[Packed]
     pictures: list[Packed]
+    trimmed: list[Packed | None] | None = None
+    """Each picture without its bars or frame, if it has any. Null in the records of release 0.1.0."""
+    files: list[str] | None = None
+    """A hash of each picture's file. Likewise null there."""
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        wording = Wording(sample.post)
+        wording, sketches = Wording(sample.post), [Sketches(one.pixels).each for one in sample.pictures]
         return cls(
             wording=wording.key if fully_read(sample) else None,
             claims=[claim.pack() for claim in wording.claims()],
-            pictures=[Sketch(picture.pixels).pack() for picture in sample.pictures],
+            pictures=[whole.pack() for whole, *_ in sketches],
+            files=[picture.key for picture in sample.pictures],
+            trimmed=[rest[0].pack() if rest else None for _, *rest in sketches],
         )
 
 
 class Judgement(Event):
-    """The label that stands for one post. Keyed by the post's id."""
+    """The label that stands for one version of a post.
+
+    Keyed by the post's id. For each further labelled version, byte 0xFF and its `content_hash` follow.
+    """
 
     schema_version: Literal[1] = 1
     post_id: str
@@ -70,6 +79,7 @@ class Judgement(Event):
     """The marks of earlier labels with the same `at`, which a clock in whole seconds cannot order."""
     content_hash: str
     source: Source | None = None
+    received_at: AwareDatetime | None = None
     queues: list[Queue] = Field(default_factory=list)
     """Where the post has been, and so where a correction must follow."""
     post: Post | None = None
@@ -78,7 +88,7 @@ class Judgement(Event):
 
     @property
     def rank(self) -> tuple[datetime, int]:
-        """Of two judgements of a post the higher stands."""
+        """Of two judgements of a version the higher stands."""
         return self.at, len(self.tied)
 
     @property
@@ -88,9 +98,26 @@ class Judgement(Event):
     def outranks(self, feedback: Feedback) -> bool:
         return feedback.at < self.at or mark(feedback.id, feedback.at, feedback.label) in self.tied
 
+    def relabelled(self, feedback: Feedback) -> Self:
+        changes = {"label": feedback.label, "feedback_id": feedback.id, "moderator": feedback.moderator}
+        return self.model_copy(update={**changes, "at": feedback.at, "tied": []})
+
     def stored(self) -> Self:
         """A withdrawn label keeps nothing of its post."""
         return self if self.label else self.model_copy(update={"post": None, "fingerprint": None})
+
+    def sketches(self) -> list[list[bytes]]:
+        """For each picture, its packed sketch and any trimmed one."""
+        if not (self.fingerprint and self.post):
+            return []
+        trimmed = self.fingerprint.trimmed
+        if trimmed is None:
+            kept = (
+                Sketches(decode(from_base64(image.base64 or ""), KEPT_SIDE)).each
+                for image in self.post.images
+            )
+            trimmed = [rest[0].pack() if rest else None for _, *rest in kept]
+        return [[one for one in pair if one] for pair in zip_longest(self.fingerprint.pictures, trimmed)]
 
     def kept_post(self) -> Post | None:
         """The stored copy, under the content hash of the post that it stands for."""
@@ -114,6 +141,7 @@ class Judgement(Event):
             at=feedback.at,
             content_hash=sample.post.content_hash,
             source=sample.source,
+            received_at=sample.received_at,
             post=_kept(sample),
             fingerprint=Fingerprint.of(sample),
         )

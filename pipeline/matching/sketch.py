@@ -5,13 +5,16 @@ and `Sketch.compare` lays the two sketches over each other, which undoes a crop,
 """
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from veristream.models.appearance import inside_borders
 from veristream.pipeline.matching.index import CODE_BYTES, fixed_noise
 
 Grey = NDArray[np.float32]
@@ -35,6 +38,9 @@ DETAIL_SIDE = 66
 NOISE = 6.0  # grey levels of fine detail that recompression may add or remove
 EDIT = 0.28  # share of a cell's detail that differs when the cell was edited
 MOST_EDITED = 0.04  # share of the cells with detail. Past it, this is another picture
+BACKGROUND = 0.4  # share of a sketch in one shade, from which it is taken for a screenshot or a document
+ADDED_LINES = 3  # of a sketch, beyond a known picture's edge, from which they could hold a caption
+PLAIN = 24  # grey levels by which such lines may vary and still hold nothing
 FLAT = 2.0  # grey levels. A sketch that varies less has nothing to be recognised by
 
 
@@ -51,7 +57,15 @@ class Sketch:
         self._image = Image.fromarray(pixels).convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
         self._grey = np.asarray(self._image, np.float32)
         self.codes = _codes(self._grey)
-        self._detail_side = min(DETAIL_SIDE, len(pixels) // 6 * 4 + 2)  # a tiny model's input has less
+        self._detail_side = min(
+            DETAIL_SIDE, min(pixels.shape[:2]) // 6 * 4 + 2
+        )  # a tiny model's input has less
+
+    @property
+    def is_document(self) -> bool:
+        """Whether its meaning may hang on a word, which is too small for a sketch to show."""
+        shades = np.bincount(np.asarray(self._image).ravel())
+        return bool(np.convolve(shades, np.ones(5)).max() > BACKGROUND * SIDE**2)
 
     def pack(self) -> bytes:
         """The first code and then the sketch, in about 2.5 kB, as every worker holds all of them."""
@@ -66,6 +80,35 @@ class Sketch:
             return None
         known = np.asarray(Image.open(io.BytesIO(packed[CODE_BYTES:]), formats=["JPEG"]), np.float32)
         return _align(self._grey, known, np.array(VIEWS[distances.argmin()], float), self._detail_side)
+
+
+class Sketches:
+    """A picture whole and, if it has bars or a frame, also without them."""
+
+    def __init__(self, whole: NDArray[np.uint8], trimmed: NDArray[np.uint8] | None = None) -> None:
+        trimmed = without_borders(whole) if trimmed is None else trimmed
+        self.each = [Sketch(whole)] if trimmed is whole else [Sketch(whole), Sketch(trimmed)]
+        self.codes = np.vstack([sketch.codes for sketch in self.each])
+
+    def compare(self, known: Iterable[bytes]) -> Likeness | None:
+        """The best likeness to a known picture, which may also be given in both ways."""
+        best = None
+        for packed, sketch in product(known, self.each):
+            if (likeness := sketch.compare(packed)) and likeness.same:
+                return likeness
+            best = best or likeness
+        return best
+
+
+def without_borders(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the very same array if there are none."""
+    if (box := inside_borders(pixels)) is None:
+        return pixels
+    height, width, _ = pixels.shape
+    left, top, right, bottom = (
+        round(share * side) for share, side in zip(box, (width, height) * 2, strict=True)
+    )
+    return pixels[top:bottom, left:right]
 
 
 def _codes(grey: Grey) -> NDArray[np.uint8]:
@@ -126,7 +169,14 @@ def _align(a: Grey, b: Grey, edges: NDArray[np.float64], detail_side: int) -> Li
     edited = np.count_nonzero(difference > EDIT * (strength + NOISE))
     if edited > MOST_EDITED * np.count_nonzero(strength > NOISE / 2):
         return None
-    return Likeness(min(closeness, 1.0), same=not edited)
+    return Likeness(min(closeness, 1.0), same=not edited and not _adds_content(a, edges))
+
+
+def _adds_content(a: Grey, edges: NDArray[np.float64]) -> bool:
+    """Whether a shows something beyond b's edges. Aligning alone takes an added caption for a crop."""
+    top, bottom, left, right = (int(SIDE * max(0.0, move)) for move in edges * (1, -1, 1, -1))
+    strips = a[:top], a[SIDE - bottom :], a[:, :left].T, a[:, SIDE - right :].T
+    return any(len(strip) >= ADDED_LINES and np.ptp(strip, axis=1).max() > PLAIN for strip in strips)
 
 
 def _detail(grey: Grey) -> Grey:

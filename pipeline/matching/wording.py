@@ -1,16 +1,18 @@
 """Recognising a text that was retyped or reworded, without any model."""
 
-from functools import cache
+from functools import cache, cached_property
 from zlib import crc32
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from veristream.events import Post, digest
-from veristream.models.text import normalise
+from veristream.events import Label, Post, digest
+from veristream.models.text import normalise, unescape
+from veristream.pipeline.matching import tone
 from veristream.pipeline.matching.index import CODE_BYTES, fixed_noise
 
+KEPT_CHARS = 30_000  # of the text and of the body, each, in a judgement
 RADIUS = 72  # bits in which the codes of two texts with this overlap may differ
 OVERLAP = 0.7  # Jaccard index of the stems of a reworded claim
 FEWEST_STEMS = 5  # shared. Strangers often share fewer
@@ -25,13 +27,16 @@ _GRAMMAR = frozenset(
     )
 )
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
+_RAISED_DIGIT = regex.compile(r"\p{No}")
 _REPOST = regex.compile(r"^(?:\s*rt @\w+:?)+")
 _PICTURE_LINK = regex.compile(r"https?://t\.co/\w+|pic\.twitter\.com/\w+")  # new at each upload
 _LINK_OR_MENTION = regex.compile(r"https?://\S+|@\w+")
 _TOKEN = regex.compile(r"[\p{L}\p{M}\p{N}]+|[\p{Sm}\p{Sc}%]")
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED_PAIR = regex.compile(f"[{_UNSPACED}]{{2}}")
-_UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
+_ATTRIBUTES = r"""(?:\s++[\w:-]++=(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]++))*+\s*+/?>"""
+_INLINE_TAG = regex.compile(f"</?(?:a|b|code|em|font|i|mark|small|span|strong|u){_ATTRIBUTES}", regex.I)
+_BLOCK_TAG = regex.compile(f"</?(?:br|div|h[1-6]|hr|li|ol|p|pre|ul){_ATTRIBUTES}", regex.I)
+_UNSPACED_PAIR = regex.compile(f"[{tone.UNSPACED}]{{2}}")
+_UNSPACED_RUN = regex.compile(f"[{tone.UNSPACED}]+")
 
 
 def _fold(text: str) -> str:
@@ -41,15 +46,33 @@ def _fold(text: str) -> str:
 
 
 class Wording:
-    """A post's text and body, less case, spacing, punctuation, emoji and invisible characters."""
+    """A post's text and body, less markup, case, spacing, punctuation, emoji and invisible characters."""
 
     def __init__(self, post: Post) -> None:
-        parts = [_fold(part) for part in (post.text, post.body) if part]
-        if post.images:
-            parts = [_PICTURE_LINK.sub(" ", part) for part in parts]
-        tokens = [token for part in parts for token in _TOKEN.findall(part)]
+        self._post = post
+        self._parts = [self._plain(part) for part in (post.text, post.body) if part]
+        tokens = [token for part in self._parts for token in _TOKEN.findall(part)]
         self.key = digest(" ".join(tokens)) if tokens else ""
-        self._parts = parts
+
+    def _plain(self, part: str, *, tags: bool = False) -> str:
+        """A text too long to be kept whole keeps its markup, so that the key stored for it stays right."""
+        if len(part) < KEPT_CHARS:
+            if "<" in part and not tags:
+                part = _BLOCK_TAG.sub(" ", _INLINE_TAG.sub("", part))
+            part = unescape(unescape(part))
+        return _PICTURE_LINK.sub(" ", _fold(part)) if self._post.images else _fold(part)
+
+    @cached_property
+    def telling_words(self) -> int:
+        return tone.telling_words(" ".join(self._parts))
+
+    def tone(self, label: Label) -> str:
+        """A hash of what `key` leaves out, but a full copy of a post with this label must have too."""
+        heads = [part[:KEPT_CHARS] for part in (self._post.text, self._post.body) if part]
+        raised = _RAISED_DIGIT.findall("".join(heads))  # normalising would turn 10² into 102
+        if label == "fake":
+            return digest(raised, tone.stance(" ".join(map(self._plain, heads))))
+        return digest(raised, tone.spelling(" ".join(self._plain(head, tags=True) for head in heads)))
 
     def claims(self) -> list["Claim"]:
         """The text and the body, each if it is long enough to be told from a stranger's."""

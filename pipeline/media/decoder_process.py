@@ -30,6 +30,7 @@ class Reply(NamedTuple):
     seconds: float
     code: Degraded | None = None
     detail: str = ""
+    partial: bool = False
 
 
 def answer(data: bytes, sizes: tuple[Size, ...], limits: Limits) -> Reply:
@@ -43,7 +44,8 @@ def answer(data: bytes, sizes: tuple[Size, ...], limits: Limits) -> Reply:
             raise MemoryError
         if image.work > limits.work:
             raise ImageError(Degraded.IMAGE_TIME_OVER_LIMIT, "decoding it would take too long")
-        return Reply(image.pixels(sizes), time.process_time() - began)
+        pixels = image.pixels(sizes)
+        return Reply(pixels, time.process_time() - began, partial=image.partial)
     except ImageError as error:
         code, detail = error.code, str(error)
     except MemoryError:

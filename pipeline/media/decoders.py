@@ -39,7 +39,8 @@ _TRY_NEXT_QUEUE = (Degraded.IMAGE_TIME_OVER_LIMIT, Degraded.IMAGE_MEMORY_OVER_LI
 
 
 def pixel_bytes(decoded: Decoded) -> int:
-    return max(sum(picture.pixels.nbytes for picture in decoded.values()), 8192)
+    """Sizes may share their pixels."""
+    return max(sum({id(one.pixels): one.pixels.nbytes for one in decoded.values()}.values()), 8192)
 
 
 class DecodeBudget:
@@ -155,7 +156,10 @@ class Decoders:
             with self._lock:
                 self._busy.remove(child)
                 self._idle.append(child)
-        decoded = {size: Picture(key, pixels) for size, pixels in zip(sizes, reply.pixels, strict=False)}
+        decoded = {
+            size: Picture(key, pixels, reply.partial)
+            for size, pixels in zip(sizes, reply.pixels, strict=False)
+        }
         if decoded:
             with self._lock, suppress(ValueError):  # larger than the whole cache
                 self._cache[key, sizes] = decoded

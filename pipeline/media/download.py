@@ -26,6 +26,7 @@ from veristream.pipeline.media.hosts import Host
 from veristream.sources import values
 
 MEMORY_BYTES = 128 * 2**20  # for files, from their first byte until they are decoded
+PHOTO_BYTES = 6 * 2**20  # which any author may hold. More only while eight times as much stays free
 OVERDRAFTS = 2  # files that may be held beyond that
 CONNECTIONS = 512  # to the operator's hosts, and as many to strangers'
 HEADER_BYTES = 2**16  # of one line
@@ -90,7 +91,7 @@ class Downloader:
     """
 
     def __init__(self, rules: FetchRules, resolver: AbstractResolver | None = None) -> None:
-        self.memory = FairShare(MEMORY_BYTES, OVERDRAFTS)
+        self.memory = FairShare(MEMORY_BYTES, margin=8, floor=PHOTO_BYTES, exemptions=OVERDRAFTS)
         self._rules = rules
         self._allowed = AllowedHosts(rules.hosts)
         self._hosts: dict[tuple[str, int | None], Host] = {}

@@ -1,7 +1,7 @@
 """Sharing connections or bytes so that no one can take them all.
 
-A holder may take more only while at least as much stays free as it then holds (the dynamic threshold of
-Choudhury and Hahne). One holder alone gets half, and a newcomer finds room beside many greedy ones.
+A holder may take more only while `margin` times as much stays free as it then holds (the dynamic threshold of
+Choudhury and Hahne), and may always have `floor` if that is free. So greedy holders leave room for others.
 """
 
 import asyncio
@@ -27,9 +27,9 @@ class FairShare:
     Up to `exemptions` leases may pass the rule at a time, so that half-finished ones cannot deadlock.
     """
 
-    def __init__(self, size: int, exemptions: int = 0) -> None:
+    def __init__(self, size: int, *, margin: int = 1, floor: int = 1, exemptions: int = 0) -> None:
         self.size = self.free = size
-        self._exemptions = exemptions
+        self._margin, self._floor, self._exemptions = margin, floor, exemptions
         self._held = Counter[str]()
         self._waiting: dict[str, deque[tuple[Lease, int, asyncio.Future[bool]]]] = {}
 
@@ -48,7 +48,8 @@ class FairShare:
                 self._serve()
 
     def try_grow(self, lease: Lease, amount: int) -> bool:
-        if not lease.exempt and self._held[lease.holder] + 2 * amount - 1 <= self.free:
+        held, left = self._held[lease.holder] + amount, self.free - amount
+        if not lease.exempt and left >= (0 if held <= self._floor else self._margin * held):
             self.free -= amount
             self._held[lease.holder] += amount
             lease.amount += amount

@@ -1,6 +1,6 @@
 """Fetches and decodes a post's images, at every size that the stages ask for."""
 
-from veristream.codes import Failure, over_limit
+from veristream.codes import Degraded, Failure, over_limit
 from veristream.errors import ImageError, PostError
 from veristream.pipeline.item import Item
 from veristream.pipeline.stage import WaitingStage
@@ -19,6 +19,11 @@ class Images(WaitingStage):
         item.decoded = [one for one in loaded if not isinstance(one, ImageError)]
         item.lost_images = [one for one in loaded if isinstance(one, ImageError)]
         item.degraded += dict.fromkeys(error.code for error in item.lost_images)
+        firsts = [None if isinstance(one, ImageError) else next(iter(one.values())) for one in loaded]
+        if any(picture and picture.partial for picture in firsts):
+            item.degraded.append(Degraded.IMAGE_UNDECODABLE)
+        if any(image.url for image in item.post.images):  # what a URL serves can change, unlike inline bytes
+            item.image_hashes = [picture.key if picture else None for picture in firsts]
         if not (item.has_content or over_limit(item.degraded)):
             codes = ", ".join(dict.fromkeys(error.code for error in item.lost_images))
             item.error = PostError(

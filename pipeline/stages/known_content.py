@@ -9,6 +9,7 @@ from veristream.pipeline.item import Item
 from veristream.pipeline.stage import ComputingStage, Resources
 
 SIZE = Size(112)
+TRIMMED = SIZE._replace(trimmed=True)
 # A debunk reuses a fake's words and its picture, so those alone only ask for a review.
 ASKS: dict[Reason, tuple[Decision, bool]] = {
     Reason.KNOWN_FAKE: ("flag", True),
@@ -25,7 +26,7 @@ class KnownContent(ComputingStage):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         self._known = resources.known
-        self.picture_size = SIZE if self._known else None
+        self.picture_sizes = (SIZE, TRIMMED) if self._known else ()
 
     def wants(self, item: Item) -> bool:
         return self._known is not None and bool(item.access and self._known.entries)
@@ -35,7 +36,7 @@ class KnownContent(ComputingStage):
         for item in items:
             sample = Sample(item.post, item.pictures_at(SIZE), degraded=item.degraded)
             item.signals |= self._known.track_record(item.post)
-            if match := None if item.labelled else self._known.match(sample):
+            if match := None if item.labelled else self._known.match(sample, item.pictures_at(TRIMMED)):
                 known, (decision, final) = match.entry, ASKS[match.reason]
                 item.signals |= {"match_post_id": known.post_id, "match_closeness": round(match.closeness, 3)}
                 item.findings.append(

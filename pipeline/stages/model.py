@@ -1,7 +1,7 @@
 """Adds the model's score."""
 
 from veristream.codes import Failure
-from veristream.models.images import Size
+from veristream.models.hashes import SEEN, post_hash, row_hashes
 from veristream.pipeline.item import Item
 from veristream.pipeline.stage import ComputingStage, Resources
 
@@ -9,13 +9,12 @@ from veristream.pipeline.stage import ComputingStage, Resources
 class Model(ComputingStage):
     name = "model"
     failure = Failure.MODEL_FAILED
-    picture_size: Size
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         assert resources.classifier
-        self._scorer = resources.classifier.scorer
-        self.picture_size = resources.classifier.picture.size
+        self._scorer, self._trained_on = resources.classifier.scorer, resources.classifier.trained_on
+        self.picture_sizes = (resources.classifier.picture.size,)
         self.batch_size = resources.classifier.batch_size
 
     def wants(self, item: Item) -> bool:
@@ -24,6 +23,12 @@ class Model(ComputingStage):
     def run(self, items: list[Item]) -> None:
         for item in items:
             if item.decoded:
-                item.pictures = item.pictures_at(self.picture_size)
+                item.pictures = item.pictures_at(*self.picture_sizes)
         for item, score in zip(items, self._scorer.score(items), strict=True):
             item.score = score
+            if (
+                self._trained_on
+                and item.access
+                and self._trained_on & {post_hash(item.post), *row_hashes(item)}
+            ):
+                item.signals[SEEN] = 1.0

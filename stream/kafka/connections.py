@@ -9,7 +9,8 @@ from typing import Any
 from aiokafka.errors import KafkaError
 from aiokafka.helpers import create_ssl_context
 
-from veristream.errors import ServiceError, SettingsError
+import veristream.stream.kafka.aiokafka_fixes  # noqa: F401
+from veristream.errors import AccessError, ServiceError, SettingsError
 from veristream.settings.parts import KafkaSettings
 
 # Without a handler, Python prints each of aiokafka's retries.
@@ -47,5 +48,6 @@ def kafka_errors(problem: str) -> Iterator[None]:
         yield
     except (KafkaError, OSError) as error:
         cause = "Kafka did not answer in time" if isinstance(error, TimeoutError) else error
-        hint = " (see the ACLs)" if "Authorization" in type(error).__name__ else ""
-        raise ServiceError(f"{problem}: {cause}{hint}") from error
+        if "Authorization" in type(error).__name__:
+            raise AccessError(f"{problem}: {cause} (see the ACLs)") from error
+        raise ServiceError(f"{problem}: {cause}") from error

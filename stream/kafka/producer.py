@@ -68,8 +68,9 @@ class Producer:
         partitions = sorted(await producer.partitions_for(topic))
         batches: dict[int, Any] = defaultdict(producer.create_batch)
         deliveries = []
-        for _, key, value, headers in records:
-            partition = _partition(key, partitions, partitions) if len(partitions) > 1 else partitions[0]
+        for _, key, value, headers, partition in records:
+            if partition is None:
+                partition = _partition(key, partitions, partitions) if len(partitions) > 1 else partitions[0]
             while batches[partition].append(timestamp=None, key=key, value=value, headers=[*headers]) is None:
                 deliveries.append(
                     await producer.send_batch(batches.pop(partition), topic, partition=partition)

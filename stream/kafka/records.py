@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from veristream.errors import PostError
 from veristream.events import DeadLetter, FlaggedPost, Image, Post, Source, Verdict
+from veristream.stream.kafka.aiokafka_fixes import UnreadableBatch
 
 RECORD_BYTES = 900_000  # under Kafka's default of 1 MiB, with room for a key and a header
 EXCERPT_BYTES = 1000
@@ -26,6 +27,7 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
+    partition: int | None = None  # by default, the hash of the key
 
 
 def encode(event: BaseModel, *, exclude_none: bool = False) -> bytes:
@@ -34,6 +36,14 @@ def encode(event: BaseModel, *, exclude_none: bool = False) -> bytes:
 
 def source_of(message: ConsumerRecord) -> Source:
     return Source(topic=message.topic, partition=message.partition, offset=message.offset)
+
+
+def value_of(message: ConsumerRecord) -> bytes:
+    """Return the value of a message that is no tombstone, or raise PostError for an unreadable batch."""
+    if isinstance(message, UnreadableBatch):
+        raise message.error
+    value: bytes = message.value
+    return value
 
 
 def time_of(message: ConsumerRecord) -> datetime | None:

@@ -3,7 +3,8 @@
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import Any
 
 from aiokafka import errors
@@ -13,15 +14,21 @@ from aiokafka.conn import create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 from veristream import limits
-from veristream.errors import ServiceError
+from veristream.errors import AccessError, ServiceError, UnreachableError
 from veristream.pipeline.tasks import task_group
 from veristream.settings.parts import KafkaSettings, TopicSettings
 from veristream.settings.values import split_address
 from veristream.stream.kafka.connections import kafka_errors, kafka_options
 
 CONNECT_TIMEOUT = 8
+RETRY_PAUSE = 0.5
 DEFAULT_MESSAGE_BYTES = 2**20  # Kafka's own default
 _ENVELOPE_BYTES = 8192  # a batch's framing, a key and a header
+# For topics that carry pictures. Hosted brokers cap the size, Confluent Cloud at 8 MiB.
+_SIZES = [
+    *({"max.message.bytes": str(size)} for size in (limits.MESSAGE_BYTES + _ENVELOPE_BYTES, 2**23, 2**21)),
+    {},
+]
 
 
 async def describe(settings: KafkaSettings, topics: Iterable[str]) -> dict[str, int]:
@@ -49,40 +56,46 @@ async def create_topics(
     names = [name for name in topics if name]
     brokers, found = await _cluster(settings, names)
     replicas = replication or min(3, brokers)
-    roomy = {"max.message.bytes": str(limits.MESSAGE_BYTES + _ENVELOPE_BYTES)}
-    configs = {
-        topics.posts: roomy,
-        topics.feedback: roomy,
-        # The lag makes a deletion reach the disk even when little is written.
-        topics.judgements: roomy | {"cleanup.policy": "compact", "max.compaction.lag.ms": "86400000"},
-    }
     busy = (topics.posts, topics.verdicts, topics.authors)
     durable = {"min.insync.replicas": "2"} if replicas >= 3 else {}  # or one disk could confirm a verdict
-    new = [
-        NewTopic(name, partitions if name in busy else 1, replicas, None, durable | configs.get(name, {}))
-        for name in names
-        if name not in found
-    ]
-    if not new:
+    # The lag makes a deletion reach the disk within a day.
+    compact = {"cleanup.policy": "compact", "max.compaction.lag.ms": "86400000"}
+    missing = [name for name in names if name not in found]
+    if not missing:
         return []
     with kafka_errors("Cannot create the topics"):
         async with admin(settings) as client:
-            response = await client.create_topics(new)
-        for name, code, message in response.topic_errors:
-            if code not in (0, errors.TopicAlreadyExistsError.errno):
-                raise ServiceError(f"Cannot create topic {name}: {message or errors.for_code(code).__name__}")
+            for name in missing:
+                roomy = name in (topics.posts, topics.feedback, topics.judgements)
+                configs = durable | (compact if name == topics.judgements else {})
+                topic = partial(NewTopic, name, partitions if name in busy else 1, replicas, None)
+                await _create(client, [topic(configs | size) for size in (_SIZES if roomy else [{}])])
         async with asyncio.timeout(30):
             while len(await describe(settings, names)) < len(names):
                 await asyncio.sleep(0.05)
-    return [topic.name for topic in new]
+    return missing
+
+
+async def _create(client: AIOKafkaAdminClient, choices: list[NewTopic]) -> None:
+    """Create the first that the broker's rules allow."""
+    for topic in choices:
+        [(name, code, message)] = (await client.create_topics([topic])).topic_errors
+        if code in (0, errors.TopicAlreadyExistsError.errno):
+            return
+        if code not in (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno):
+            break
+    raise ServiceError(f"Cannot create topic {name}: {message or errors.for_code(code).__name__}")
 
 
 async def topic_config(settings: KafkaSettings, topic: str, name: str) -> str | None:
-    """Return one of a topic's settings, or None if this user may not ask."""
+    """Return one of a topic's settings, or None if this user may not ask or the broker cannot say."""
     resource = ConfigResource(ConfigResourceType.TOPIC, topic, {name: None})
     with kafka_errors(f"Cannot read the settings of topic {topic}"):
         async with admin(settings) as client:
-            [response] = await client.describe_configs([resource])
+            try:
+                [response] = await client.describe_configs([resource])
+            except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):  # as on Event Hubs
+                return None
     entries = response.to_object()["resources"][0]["config_entries"]
     return str(entries[0]["config_value"]) if entries else None
 
@@ -114,7 +127,7 @@ async def _cluster(settings: KafkaSettings, topics: Iterable[str]) -> tuple[int,
         await _ask_any(settings, advertised, request, problem)
     codes = {topic["topic"]: topic["error_code"] for topic in metadata["topics"]}
     if denied := [name for name, code in codes.items() if code == errors.TopicAuthorizationFailedError.errno]:
-        raise ServiceError(f"Kafka's ACLs give this user no access to topic {', '.join(denied)}")
+        raise AccessError(f"Kafka's ACLs give this user no access to topic {', '.join(denied)}")
     found = {topic["topic"]: len(topic["partitions"]) for topic in metadata["topics"] if topic["partitions"]}
     return len(advertised), found
 
@@ -127,13 +140,19 @@ async def _ask_any(
     del options["bootstrap_servers"]
 
     async def ask(host: str, port: int) -> Any:
+        """A connection that is cut is tried again, since a proxy or a restart does that for some seconds."""
+        cut = None
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                connection = await create_conn(host, port, **options)
-                try:
-                    return (await connection.send(request)).to_object()
-                finally:
-                    connection.close()
+                while True:
+                    try:
+                        with closing(await create_conn(host, port, **options)) as connection:
+                            return (await connection.send(request)).to_object()
+                    except (errors.KafkaConnectionError, ConnectionResetError, BrokenPipeError) as error:
+                        cut = error
+                    await asyncio.sleep(RETRY_PAUSE)
+        except TimeoutError as error:
+            return cut or error
         except (OSError, errors.KafkaError) as error:
             return error
 
@@ -146,7 +165,7 @@ async def _ask_any(
                     task.cancel()
                 return metadata
             failures.append(metadata)
-    raise ServiceError(f"{problem}: {'; '.join(dict.fromkeys(map(_cause, failures)))}")
+    raise UnreachableError(f"{problem}: {'; '.join(dict.fromkeys(map(_cause, failures)))}")
 
 
 def _cause(error: Exception) -> str:

@@ -29,7 +29,8 @@ class Kafka:
     """Brokers whose data lives in `folder`. Starting again on the same folder keeps it.
 
     Up to three brokers are also controllers. `properties` override ours on every broker, and
-    `scram_users` maps names to passwords for SCRAM-SHA-256 and SCRAM-SHA-512.
+    `scram_users` maps names to passwords for SCRAM-SHA-256 and SCRAM-SHA-512. `advertised` gives
+    a listener other ports to name to clients, such as a proxy's.
     """
 
     def __init__(
@@ -41,8 +42,10 @@ class Kafka:
         listeners: Sequence[Listener] = (),
         properties: Mapping[str, str | int] | None = None,
         scram_users: Mapping[str, str] | None = None,
+        advertised: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         self._folders = [folder.absolute() / f"broker-{node}" for node in range(brokers)]
+        self._advertised = advertised or {}
         self._scram_users = scram_users or {}
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
         self._protocols |= {listener.name: listener.protocol for listener in listeners}
@@ -109,14 +112,16 @@ class Kafka:
         voters = enumerate(self._ports["CONTROLLER"][:copies])
         listeners = {name: f"{name}://{HOST}:{ports[node]}" for name, ports in self._ports.items()}
         controller = listeners.pop("CONTROLLER")
-        advertised = ",".join(listeners.values())
+        bound = ",".join(listeners.values())
+        ports = self._ports | dict(self._advertised)
+        advertised = ",".join(f"{name}://{HOST}:{ports[name][node]}" for name in listeners)
         return {
             "node.id": node,
             "process.roles": "broker,controller" if node < copies else "broker",
             "controller.quorum.voters": ",".join(f"{voter}@{HOST}:{port}" for voter, port in voters),
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
-            "listeners": f"{advertised},{controller}" if node < copies else advertised,
+            "listeners": f"{bound},{controller}" if node < copies else bound,
             "advertised.listeners": advertised,
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
             "log.dirs": str(self._folders[node] / "data"),

@@ -20,6 +20,7 @@ from veristream.settings import Settings
 from veristream.settings.parts import DEFAULT_HTTP
 from veristream.settings.values import OFF, split_address
 from veristream.stream.kafka.topics import create_topics
+from veristream.stream.local import disk
 from veristream.stream.local.kafka import Kafka
 from veristream.stream.local.process import HOST, Process, free_port, is_free
 from veristream.stream.local.redis import Redis
@@ -27,6 +28,7 @@ from veristream.stream.local.redis import Redis
 log = logging.getLogger(__name__)
 
 PARTITIONS = 4
+REDIS_LIMIT = ("--maxmemory", "256mb", "--maxmemory-policy", "volatile-ttl")  # the oldest profiles go first
 # What the environment says of a real cluster must not carry over to this one.
 _ELSEWHERE = ("kafka", "redis", "shadow", "start", "until")
 
@@ -96,7 +98,7 @@ def local_stack(
     settings: Settings, folder: Path, *, kafka_port: int | None = None, redis_port: int | None = None
 ) -> Iterator[Stack]:
     """Start the servers on the data in `folder`. SIGTERM then stops everything in order, as Ctrl-C does."""
-    with ExitStack() as exits:
+    with _blaming_disk(folder), ExitStack() as exits:
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             exits.enter_context(FileLock(folder / "lock", timeout=0))
@@ -114,8 +116,10 @@ def local_stack(
                 previous = signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
                 exits.callback(signal.signal, number, previous)
 
-        redis = exits.enter_context(Redis(folder / "redis", port=redis_port, persist=True))
-        kafka = exits.enter_context(Kafka(folder / "kafka", port=kafka_port))
+        redis = exits.enter_context(
+            Redis(folder / "redis", port=redis_port, persist=True, arguments=REDIS_LIMIT)
+        )
+        kafka = exits.enter_context(Kafka(folder / "kafka", port=kafka_port, properties=disk.PROPERTIES))
         own = {
             name: info.default for name, info in Settings.model_fields.items() if name.startswith(_ELSEWHERE)
         }
@@ -123,6 +127,17 @@ def local_stack(
         stack = Stack(settings.replace(**own), [redis, *kafka.brokers])
         exits.callback(stack.worker.stop)
         yield stack
+
+
+@contextmanager
+def _blaming_disk(folder: Path) -> Iterator[None]:
+    """A server's last words on a full disk seldom mention it, and its log may not get them at all."""
+    try:
+        yield
+    except (ServiceError, OSError):
+        if folder.is_dir():
+            disk.explain_full_disk(folder)
+        raise
 
 
 def _health_address(settings: Settings) -> str:

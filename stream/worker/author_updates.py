@@ -9,7 +9,7 @@ from veristream.settings.parts import TopicSettings
 from veristream.sources.parser import parse_author
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import TopicReader
-from veristream.stream.kafka.records import dead_letter_record, source_of, time_of
+from veristream.stream.kafka.records import dead_letter_record, source_of, time_of, value_of
 
 
 async def store_author_updates(settings: TopicSettings, cache: ProfileCache, producer: Producer) -> None:
@@ -23,7 +23,7 @@ async def store_author_updates(settings: TopicSettings, cache: ProfileCache, pro
             for message in messages:
                 try:
                     if message.value is not None:
-                        authors.append(cache.dated(parse_author(message.value)[0], time_of(message)))
+                        authors.append(cache.dated(parse_author(value_of(message))[0], time_of(message)))
                 except PostError as error:
                     letters.append(
                         dead_letter_record(topics.dead_letters, error, source_of(message), message.value)

@@ -11,9 +11,11 @@ from veristream.events import Author, Post
 from veristream.models.classifier import Classifier
 from veristream.pipeline.profiles import ProfileCache
 from veristream.settings import Settings
+from veristream.sources.field_map import mapped
 from veristream.sources.parser import Parser
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import TopicReader
+from veristream.stream.kafka.records import value_of
 from veristream.stream.kafka.topics import describe, require_topics
 from veristream.stream.worker.partitions import first_offsets
 from veristream.stream.worker.parts import load_model
@@ -87,18 +89,20 @@ async def _model(loading: asyncio.Future[Classifier]) -> str:
 async def _posts(settings: Settings) -> str:
     """Say which fields the newest messages have. Fail if most would be dead letters."""
     fields, degraded, dead, paths = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
-    parser = Parser(settings.fields)
+    parser, matched = Parser(settings.fields), set[str]()
     async with TopicReader(settings, settings.topics.posts, until="end", last=SAMPLE) as reader:
         async for messages in reader:
-            for value in (message.value for message in messages if message.value is not None):
+            for message in (message for message in messages if message.value is not None):
+                record = {}
                 try:
-                    post, codes = parser.post(value)
+                    record = Parser().decode(value_of(message))
+                    matched.update(mapped(record, parser.fields))
+                    post, codes = parser.post(message.value)
                     fields.update(_present(post))
                     degraded.update(codes.keys())
                 except PostError as error:
                     dead[error.code] += 1
-                    with suppress(PostError):
-                        paths.update(_paths(Parser().decode(value)))
+                    paths.update(_paths(record) if record else ())
     total = fields["id"] + dead.total()
     if not total:
         return "the topic is empty, so no fields were seen"
@@ -108,7 +112,7 @@ async def _posts(settings: Settings) -> str:
         for verb, counts in parts.items()
         if counts
     )
-    if unmatched := [name for name in settings.fields if not fields[name]]:
+    if unmatched := [name for name in settings.fields if name not in matched]:
         summary += f"; the field map found nothing for {', '.join(unmatched)}"
     if dead.total() <= total / 2:
         return summary

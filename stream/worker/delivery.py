@@ -24,13 +24,15 @@ from veristream.stream.kafka.records import (
     RUN,
     Record,
     dead_letter_record,
-    flagged_record,
     run_of,
     source_of,
     time_of,
+    value_of,
     verdict_record,
 )
 from veristream.stream.worker.metrics import Metrics
+from veristream.stream.worker.queues import HeldPosts
+from veristream.stream.worker.routing import QueueRouter
 
 log = logging.getLogger(__name__)
 
@@ -57,12 +59,14 @@ class Delivery:
         pipeline: Pipeline[Job],
         parser: Parser,
         producer: Producer,
+        queues: list[HeldPosts],
         metrics: Metrics,
     ) -> None:
         self.producer, self.metrics = producer, metrics
         self.progressed = time.monotonic()
         self._settings, self._topics = settings, settings.topics
         self._pipeline, self._backlog, self._parser = pipeline, pipeline.backlog, parser
+        self._router = QueueRouter(queues)
         self._publishing = self._ended = self._crashed = False
         self._changed = asyncio.Event()
         metrics.in_flight.set_function(lambda: len(self._backlog.items))
@@ -94,6 +98,7 @@ class Delivery:
                     else:
                         jobs.append(job := self._job(message, ledger, error))
                         backlog.add(job)
+            self._router.begin([job.post.id for job in jobs])
             self._pipeline.submit(jobs)
 
     async def publish(self, published: Callable[[list[Job]], None] = lambda _: None) -> None:
@@ -106,6 +111,7 @@ class Delivery:
                     self._count(jobs)
                     published(jobs)
                 self._backlog.remove(taken)
+                self._router.end([job.post.id for job in taken])
                 self.progressed = time.monotonic()
                 self._changed.set()
         except Exception as error:
@@ -138,12 +144,12 @@ class Delivery:
         return next((time.monotonic() - job.admitted for job in self._backlog.items), 0)
 
     def _job(self, message: ConsumerRecord, ledger: Ledger, error: PostError | None) -> Job:
-        run, post, degraded = run_of(message), UNREAD, []
+        run, received_at, post, degraded = run_of(message), time_of(message), UNREAD, []
         if run is not None and self._topics.replay is None:
             error = PostError(Failure.REPLAY_OFF, "it has a run header, and the replay topic is switched off")
         elif error is None:
             try:
-                post, faults = self._parser.post(message.value)
+                post, faults = self._parser.post(value_of(message))
                 degraded = list(faults)
             except PostError as refusal:  # copied without its frames, which hold the whole message
                 error = PostError(refusal.code, str(refusal), refusal.post_id)
@@ -153,7 +159,8 @@ class Delivery:
         return Job(
             post,
             degraded=degraded,
-            at=post.created_at or (time_of(message) if run is None else None),
+            at=post.created_at or (received_at if run is None else None),
+            received_at=received_at,
             access=Access.WRITE if run is None else Access.NONE,
             error=error,
             source=source_of(message),
@@ -185,11 +192,7 @@ class Delivery:
             return [record._replace(topic=topics.replay, headers=[(RUN, job.run)])]
         if job.run is not None and self._settings.shadow:
             return []  # the live workers answer it
-        if verdict and verdict.decision != "allow":
-            side = topics.flagged if verdict.decision == "flag" else topics.review
-            if side:
-                return [record, flagged_record(side, verdict, job.post)]
-        return [record]
+        return [record, *self._router.records(verdict, job.post)] if verdict else [record]
 
     def _count(self, jobs: list[Job]) -> None:
         metrics = self.metrics

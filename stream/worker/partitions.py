@@ -19,7 +19,7 @@ from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import KafkaError
 
 from veristream.codes import Failure
-from veristream.errors import PostError, ServiceError
+from veristream.errors import PostError, ServiceError, UnreachableError
 from veristream.events import Source
 from veristream.settings.parts import TopicSettings
 from veristream.stream.kafka.connections import kafka_errors
@@ -86,7 +86,7 @@ class Partitions:
         if self._stopping:
             return
         if not partitions:  # there are more workers than partitions, or the topic is gone
-            await require_topics(self._settings, self._settings.topics.posts)
+            await self._require_input()
         async with self._lock:
             with kafka_errors(f"Cannot take over partitions in group {self._settings.group_id}"):
                 committed = await self.app.committed(partitions)
@@ -177,6 +177,14 @@ class Partitions:
                 await self._restart(ledger, None)
         return True
 
+    async def _require_input(self) -> None:
+        """Raise if the topic is gone. An outage is waited out, for as long as the stall check allows."""
+        while True:
+            with suppress(UnreachableError):
+                await require_topics(self._settings, self._settings.topics.posts)
+                return
+            await asyncio.sleep(1)
+
     async def _take(self, partition: int, committed: OffsetAndMetadata | None) -> None:
         if committed is not None:
             metadata = CommitMetadata.inherit(committed.metadata, committed.offset)
@@ -248,7 +256,7 @@ class Partitions:
         partition = ledger.partition
         if ledger.revoked or self._ledgers.get(partition) is not ledger:
             return
-        await require_topics(self._settings, self._settings.topics.posts)
+        await self._require_input()
         with kafka_errors(f"Cannot find the beginning of partition {partition}"):
             beginning = await self.app.beginning(partition)
         await self._report_gap(partition, missing, beginning)

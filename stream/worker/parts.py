@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from veristream.models.classifier import Classifier
 from veristream.pipeline.core import Pipeline
+from veristream.pipeline.matching.judgement import Queue
 from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.profiles import ProfileCache
 from veristream.pipeline.stage import Resources
@@ -18,6 +19,7 @@ from veristream.stream.kafka.producer import Producer
 from veristream.stream.worker.delivery import Delivery, Job
 from veristream.stream.worker.judgements import JudgementLog
 from veristream.stream.worker.metrics import Metrics
+from veristream.stream.worker.queues import HeldPosts
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class WorkerParts:
     metrics: Metrics
     profiles: ProfileCache | None
     judgements: JudgementLog | None
+    queues: dict[Queue, HeldPosts]
 
 
 def load_model(settings: ModelSettings, given: Classifier | None = None) -> asyncio.Future[Classifier]:
@@ -56,8 +59,15 @@ async def open_parts(
         media.decoders.warm()
         topic = settings.topics.judgements
         judgements = await enter(JudgementLog(settings, topic).following()) if topic else None
+        topics: dict[Queue, str | None] = {"flag": settings.topics.flagged, "review": settings.topics.review}
+        queues = {
+            decision: HeldPosts(settings, topic, decision) for decision, topic in topics.items() if topic
+        }
+        for queue in queues.values():
+            await enter(queue.follower.following())
+            await queue.follower.catch_up()
         resources = Resources(media, await model, profiles, judgements.known if judgements else None)
         pipeline = await enter(Pipeline[Job](resources, observe=metrics.observe))
         parser = Parser(settings.fields)
-        delivery = Delivery(settings, pipeline, parser, producer, metrics)
-        yield WorkerParts(parser, pipeline, delivery, metrics, profiles, judgements)
+        delivery = Delivery(settings, pipeline, parser, producer, list(queues.values()), metrics)
+        yield WorkerParts(parser, pipeline, delivery, metrics, profiles, judgements, queues)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from veristream.errors import ServiceError, SettingsError
+from veristream.errors import ServiceError, SettingsError, VeristreamError
 from veristream.models.classifier import Classifier
 from veristream.pipeline.tasks import Work, in_background, run_loop
 from veristream.settings import Settings
@@ -21,6 +21,7 @@ from veristream.stream.worker.health import serve_health
 from veristream.stream.worker.metrics import Metrics
 from veristream.stream.worker.partitions import Partitions, first_offsets
 from veristream.stream.worker.parts import WorkerParts, load_model, open_parts
+from veristream.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,9 @@ class Worker:
         self._metrics = Metrics()
         self._partitions: Partitions | None = None
         self._stop = asyncio.Event()
+        self._cause = "it was told to stop"
         # Ends the process if stopping hangs. Nothing is lost by that, as nothing unconfirmed is committed.
-        self._deadline = threading.Timer(EXIT_DEADLINE, _abandon)
+        self._deadline = threading.Timer(EXIT_DEADLINE, self._abandon)
         self._deadline.daemon = True
         self._metrics.ready.set_function(self._ready)
         self._metrics.stalled.set_function(self._stalled)
@@ -104,9 +106,11 @@ class Worker:
         ]
         if parts.profiles:
             works.append(store_author_updates(self._settings, parts.profiles, parts.delivery.producer))
+        if parts.judgements:
+            works.append(parts.judgements.keep_erasing())
         if self._feedback:
             works.append(self._feedback(self._settings, parts))
-        async with in_background(*works):
+        async with in_background(*works, failed=self._failed):
             await self._stop.wait()
             log.info("Stopping")
             await partitions.stop(drain=True)
@@ -115,6 +119,9 @@ class Worker:
         """However it ends, commit what is finished and leave the group."""
         try:
             await partitions.app.run()
+        except Exception as error:
+            self._failed(error)
+            raise
         finally:
             self._arm_deadline()
             with suppress(ServiceError):
@@ -130,6 +137,16 @@ class Worker:
             raise ServiceError(f"Kafka at {self._settings.kafka} has not answered for {limit:.0f} seconds")
         raise ServiceError(f"Posts are waiting, and none has finished for {limit:.0f} seconds")
 
+    def _failed(self, error: Exception) -> None:
+        if self._deadline.ident is None or self._stop.is_set():
+            self._cause = str(error) if isinstance(error, VeristreamError) else repr(error)
+        self._arm_deadline()
+
+    def _abandon(self) -> None:
+        line = f"veristream: stopping took over {EXIT_DEADLINE} seconds. Its cause: {self._cause}"
+        print(printable(line), file=sys.stderr, flush=True)
+        os._exit(1)
+
     def _arm_deadline(self) -> None:
         if self._deadline.ident is None:
             self._deadline.start()
@@ -142,8 +159,3 @@ class Worker:
 
     def _ready(self) -> bool:
         return bool(self._partitions and self._partitions.joined and self._partitions.silence < UNREADY_AFTER)
-
-
-def _abandon() -> None:
-    print(f"veristream: the worker did not stop within {EXIT_DEADLINE} seconds", file=sys.stderr, flush=True)
-    os._exit(1)

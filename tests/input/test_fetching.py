@@ -5,12 +5,15 @@ import base64
 import gzip
 import ipaddress
 import socket
+import ssl
 import threading
 import time
 import uuid
 from contextlib import asynccontextmanager
+from email.utils import formatdate
 
 import pytest
+import trustme
 from aiohttp.abc import AbstractResolver
 from drawn import encoded, noise, picture, scene, serving
 
@@ -339,3 +342,44 @@ async def test_inline_images_keep_their_order():
         found, degraded = await load(pictures, Post(id="p", images=[Image(base64="é"), *images]))
     assert [one.key for one in found] == [picture(data).key for data in files]
     assert degraded == ["image_undecodable"]
+
+
+async def test_a_signed_url_is_sent_as_written_also_after_a_redirect(server):
+    asked = []
+    signed = "/a%2Fb%2c.png?sig=a%2Fb%2Cc%3D&x=%7e+y"
+    server.routes |= {"/a%2Fb%2c.png": lambda handler: (asked.append(handler.path), handler.answer(PNG))}
+    server.routes |= {"/moved": signed, "/caf%C3%A9%20au%20lait.png": PNG}
+    async with fetching("cdn.test") as pictures:
+        paths = signed, "/moved", "/x/../café au lait.png#part"
+        assert await codes(pictures, *(server.url(path, "cdn.test") for path in paths)) == []
+    assert asked == [signed] * 2
+
+
+@pytest.mark.parametrize("when", [lambda: 2, lambda: formatdate(time.time() + 3, usegmt=True)])
+async def test_retry_after_is_obeyed_and_costs_the_url_no_time(server, when):
+    times = []
+
+    def busy(handler):
+        times.append(time.monotonic())
+        handler.answer(PNG) if times[1:] else handler.begin(429, {"Retry-After": when()})
+
+    server.routes["/busy"] = busy
+    async with fetching("cdn.test", seconds=1.5) as pictures:
+        assert await codes(pictures, server.url("/busy", "cdn.test")) == []
+    assert len(times) == 2 and times[1] - times[0] >= 1.9
+
+
+async def test_a_long_response_header_is_read(server):
+    headers = {"Content-Security-Policy": "x" * 20_000}
+    server.routes["/wordy"] = lambda handler: (handler.begin(200, headers), handler.wfile.write(PNG))
+    async with fetching("cdn.test") as pictures:
+        assert await codes(pictures, server.url("/wordy", "cdn.test")) == []
+
+
+async def test_a_bad_certificate_is_a_failed_fetch():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("cdn.test").configure_cert(context)
+    async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0, ssl=context) as server:
+        url = f"https://cdn.test:{server.sockets[0].getsockname()[1]}/a.png"
+        async with fetching("cdn.test") as pictures:
+            assert await codes(pictures, url) == ["image_fetch_failed"]

@@ -11,10 +11,10 @@ import pytest
 from drawn import encoded, noise, scene
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 from veristream.errors import ImageError
-from veristream.models.images import decode, from_base64, shrink
+from veristream.models.images import Encoded, Size, decode, from_base64, shrink
 
 pillow_heif.register_heif_opener()
 
@@ -100,7 +100,7 @@ def test_broken_files_and_unlisted_formats_are_refused():
         jpeg[: len(jpeg) // 2],
         b"<html></html>",
         b"",
-        *(encoded(kind=kind) for kind in ("TIFF", "EPS", "BMP")),
+        *(encoded(kind=kind) for kind in ("TIFF", "EPS", "PCX")),
     ]
     assert {code(data) for data in files} == {"image_undecodable"}
 
@@ -147,3 +147,44 @@ def test_a_mutated_file_gives_pixels_or_an_image_error(file, changes):
         data[place % len(data)] = value
     with suppress(ImageError):
         assert decode(bytes(data), 8).shape == (8, 8, 3)
+
+
+def chunk(kind, data, crc=None):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", crc or zlib.crc32(kind + data))
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil"),
+    [
+        ("JPEG", lambda data: data[:-2]),
+        ("PNG", lambda data: data[:-12]),
+        (
+            "PNG",
+            lambda data: data[:33] + chunk(b"zTXt", b"XML\0\0" + zlib.compress(b"x" * 2**21)) + data[33:],
+        ),
+        ("PNG", lambda data: data[:33] + chunk(b"tEXt", b"a\0b", crc=1) + data[33:]),
+        ("GIF", lambda data: data[:-1]),
+        ("BMP", lambda data: data),
+    ],
+)
+def test_damage_that_costs_no_pixel_is_ignored(kind, spoil):
+    whole = encoded(noise(96, 64), kind)
+    assert apart(spoil(whole), whole) == 0
+    assert not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_of_a_file_that_is_cut_short_the_rest_is_read_and_marked(kind):
+    whole = encoded(noise(400, 400), kind)
+    image = Encoded(whole[: len(whole) * 9 // 10])
+    [pixels] = image.pixels([Size(32)])
+    assert image.partial and (pixels[:24] == decode(whole, 32)[:24]).all()
+
+
+def test_a_colour_profile_is_applied_and_a_damaged_one_ignored():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    stored = Image.merge("RGB", scene().split()[::-1])
+    assert apart(encoded(stored), encoded()) > 50
+    assert apart(encoded(stored, icc_profile=swapped), encoded()) < 2
+    assert apart(encoded(icc_profile=srgb), encoded()) == apart(encoded(icc_profile=b"junk"), encoded()) == 0

@@ -1,7 +1,9 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ from veristream.errors import ServiceError
 from veristream.settings import Settings
 from veristream.stream.client import Client
 from veristream.stream.local import Redis, downloads, free_port, programs
+from veristream.stream.local.stack import local_stack
 
 pytestmark = pytest.mark.slow
 
@@ -133,3 +136,10 @@ def test_a_jar_with_another_checksum_is_never_run(tmp_path, monkeypatch):
     with pytest.raises(ServiceError, match="pinned SHA-256"):
         downloads.fetch_jar(tmp_path, coordinates, checksum)
     assert not path.exists()
+
+
+def test_a_full_disk_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(ServiceError, match="no space left"), local_stack(Settings(), tmp_path) as stack:
+        stack._servers[1].kill()
+        stack._servers[1].check()

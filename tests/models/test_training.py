@@ -2,17 +2,24 @@ import json
 import shutil
 import subprocess
 import sys
+from base64 import b64encode
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import tiny
 import torch
+from drawn import encoded
 
 from veristream.errors import BundleError, InputError, SettingsError
+from veristream.events import Post
 from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
 from veristream.models.tensors import Hardware
+from veristream.pipeline.in_order import in_order
+from veristream.pipeline.item import Access, Item
+from veristream.pipeline.media.loader import MediaLoader
+from veristream.pipeline.stage import Resources
 from veristream.training import distil
 from veristream.training.calibrate import calibrate
 from veristream.training.evaluation import scored
@@ -91,6 +98,13 @@ def test_clip_lora_learns_on_each_backbone_and_its_engines_agree(folder, family)
     if family != "siglip":  # whose int8 engine the default model's tests cover
         gap = scores(bundle, folder / "unseen.jsonl", "auto") - scores(bundle, folder / "unseen.jsonl")
         assert np.abs(gap).mean() < 0.03
+    if family == "clip":
+        before = scores(bundle, folder / "unseen.jsonl", "int8")
+        weights = max((folder / "cache/engines").glob("*/image.onnx*"), key=lambda file: file.stat().st_size)
+        with weights.open("r+b") as file:
+            file.seek(weights.stat().st_size // 2)
+            file.write(bytes(weights.stat().st_size // 2))
+        assert scores(bundle, folder / "unseen.jsonl", "int8") == pytest.approx(before)
 
 
 def test_efnd_learns_through_the_command_and_reports_its_signals(folder):
@@ -147,13 +161,31 @@ def test_calibrate_keeps_the_weights_and_meets_a_share_of_traffic(folder, fusion
     assert np.mean([one.decision != "allow" for one in np.array(verdicts)[~fake]]) == pytest.approx(
         0.2, abs=0.01
     )
-    assert labelled.id.version == fusion.id.version
+    assert (labelled.id.name, labelled.manifest.files) == ("labelled", fusion.manifest.files)
     traffic = calibrate(Reader(), [unseen], model, folder / "traffic", 0.1, "reference")
     assert np.mean([one.decision != "allow" for one in results(traffic, unseen)[1]]) == pytest.approx(
         0.1, abs=0.01
     )
+    assert len({one.id.version for one in (fusion, labelled, traffic)}) == 3
     with pytest.raises(InputError, match="too few rows"):
         calibrate(Reader(), [unseen], model, folder / "few", Budgets(0.001, 0.1), "reference")
+
+
+def test_a_live_post_whose_export_was_trained_on_is_marked(folder, fusion):
+    """An export has the post's id and text, but its pictures are other files."""
+    trained, other = (
+        next(iter(Reader().rows(folder / name))).post for name in ("train.jsonl", "unseen.jsonl")
+    )
+    images = [{"base64": b64encode(encoded()).decode()}] * len(trained.images)
+    items = [
+        Item(post, access=Access.WRITE)
+        for post in (Post(id=trained.id, text=trained.text, images=images), other)
+    ]
+    resources = Resources(MediaLoader(), Classifier.load(str(fusion.folder), engine="reference"))
+    assert ["seen_in_training" in item.verdict.signals for item in in_order(items, resources)] == [
+        True,
+        False,
+    ]
 
 
 def test_bad_requests_name_their_cause(folder, recipe):

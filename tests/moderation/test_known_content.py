@@ -6,16 +6,18 @@ import pytest
 from cheap import cheap_classifier
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from scenes import crop, inline, reposted, scene, screenshot
 
 from veristream import limits
 from veristream.events import Feedback, Post
-from veristream.models.images import decode
+from veristream.models.classifier import PictureFormat
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.item import Access, Item
+from veristream.pipeline.matching import index
 from veristream.pipeline.matching.judgement import KEPT_SIDE, Fingerprint, Judgement
 from veristream.pipeline.matching.known import KnownPosts
+from veristream.pipeline.matching.sketch import without_borders
 from veristream.pipeline.stage import Resources
 from veristream.pipeline.stages import known_content
 from veristream.stream.kafka.records import RECORD_BYTES, encode
@@ -26,9 +28,7 @@ CLAIM = "Sharks are swimming on the flooded motorway outside Houston"
 
 def sample(text, *images, id="new", size=128, author=None, degraded=()):
     post = Post(id=id, text=text, images=images, author=author and {"id": author})
-    pictures = [
-        Picture("", decode(b64decode(image["base64"]), size)) for image in images if "base64" in image
-    ]
+    pictures = [PictureFormat(size)(b64decode(image["base64"])) for image in images if "base64" in image]
     return Sample(post, pictures, degraded=list(degraded))
 
 
@@ -49,7 +49,10 @@ def verdict(known, post):
     """What the stages that judge make of a sample."""
     classifier = cheap_classifier()
     item = Item(post.post, degraded=post.degraded, access=Access.WRITE)
-    item.decoded = [{known_content.SIZE: picture} for picture in post.pictures]
+    item.decoded = [
+        {known_content.SIZE: one, known_content.TRIMMED: Picture("", without_borders(one.pixels))}
+        for one in post.pictures
+    ]
     known_content.KnownContent(Resources(None, known=known)).run([item])
     return classifier.policy.verdict(item, classifier.scorer.score([post])[0], item.findings, item.signals)
 
@@ -210,3 +213,106 @@ def test_fingerprints_that_users_have_stored_stay_valid():
     assert found.wording == "96071ac7e1a2261fd68ea903e2a9490c"
     assert found.claims[0][:8].hex() == "9d6725b1198fea7c"
     assert (int.from_bytes(found.pictures[0][:16]) ^ 0x4616E94BAB095D4583209AAD6BBE6F37).bit_count() < 6
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            "lol",
+            "This is so true",
+            "OMG looool hahaha",
+            "Thank you so much everyone, have a wonderful weekend",
+        ),
+        *("I can't believe this @someone", "jajaja es verdad", "это правда", "这是真的", "kkkkk meu Deus"),
+    ],
+)
+@pytest.mark.parametrize("label", ["fake", "real"])
+def test_words_that_state_no_claim_match_nothing(text, label):
+    known = knowing(judgement(label, text))
+    assert known.match(sample(f"{text.upper()}!!!")) is known.match(sample(text)) is None
+    assert known.match(sample(text, id="old")).reason == f"known_{label}"
+
+
+@pytest.mark.parametrize(
+    ("judged", "copy"),
+    [
+        ("The earth is flat", "the EARTH is flat!"),
+        ("Towers & 5G kill", "Towers &amp; 5G kill"),
+        ("Towers &amp; 5G kill", "Towers & 5G kill"),
+        ('Is "milk" poison? Yes', "Is &quot;milk&quot; poison?? Yes"),
+        (
+            "Arsenic in bread #health",
+            '<p>Arsenic in bread <a href="https://a.test/t">#<span>health</span></a></p>',
+        ),
+        ("自来水停止供应", "自来水停止供应\uff01"),
+    ],
+)
+def test_a_short_claim_is_a_copy_through_markup(judged, copy):
+    assert outcome(knowing(judgement("fake", judged)), sample(copy)) == ("flag", "match")
+
+
+@pytest.mark.parametrize("claim", [CLAIM, "Towers cause covid"])
+@pytest.mark.parametrize(
+    "doubt",
+    ['\u274c "{}" \u274c', "{}? \U0001f923", "{}?", "\u201c{}\u201d", "{} \U0001f921", "'{}'", "{} ;)"],
+)
+def test_a_doubted_fake_is_only_reviewed(claim, doubt):
+    found = verdict(knowing(judgement("fake", claim)), sample(doubt.format(claim)))
+    assert (found.decision, found.reasons) == ("review", ["text_of_known_fake"])
+
+
+@pytest.mark.parametrize(
+    "change", ["-1.5%", "\u22121.5%", "1,5%", "1/5%", "1.5% \U0001f4c9", "1.5% <b hoax=1>"]
+)
+def test_a_real_label_covers_no_other_number_or_sign(change):
+    known = knowing(judgement("real", "fake prices rose 1.5% in May"))
+    assert outcome(known, sample("fake  PRICES rose 1.5% in May!")) == ("allow", "match")
+    assert outcome(known, sample(f"fake prices rose {change} in May")) == ("flag", "model")
+
+
+@pytest.mark.parametrize("share", [0.06, 0.12, 0.2])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_caption_added_to_a_real_picture_is_no_copy(seed, share):
+    picture = scene(seed)
+    strip = int(picture.height * share)
+    captioned = ImageOps.expand(picture, (0, strip * (seed % 2), 0, strip * (1 - seed % 2)), "white")
+    where = (20, 0 if seed % 2 else picture.height)
+    ImageDraw.Draw(captioned).text(
+        where, "THEY POISON THE WATER", "black", ImageFont.load_default(strip * 0.7)
+    )
+    known = knowing(judgement("real", "fake", inline(picture)))
+    assert outcome(known, sample("fake", inline(captioned))) == ("flag", "model")
+
+
+@pytest.mark.parametrize(
+    "border",
+    [
+        lambda image: ImageOps.pad(image, (1280, 720)),
+        lambda image: ImageOps.pad(image, (720, 1280), color="white"),
+        lambda image: ImageOps.expand(ImageOps.expand(image, 20, "red"), 60, "white"),
+    ],
+)
+def test_bars_and_frames_hide_no_copy_on_either_side(border):
+    plain, bordered = inline(scene(1)), inline(border(scene(1)), 70)
+    assert outcome(knowing(judgement("fake", "Look", plain)), sample("Look", bordered)) == ("flag", "match")
+    assert outcome(knowing(judgement("fake", "Look", bordered)), sample("Look", plain))[1] == "match"
+    assert (
+        knowing(judgement("fake", "Look", bordered)).match(sample("Look", inline(border(scene(2))))) is None
+    )
+
+
+def test_both_searches_find_the_same_codes():
+    known = np.random.default_rng(0).integers(0, 256, (3000, 32), np.uint8)
+    found = [
+        sorted(zip(*near(known[:7], known, 108), strict=True)) for near in (index._near_by_numpy, index._near)
+    ]
+    assert found[0] == found[1] and len(found[0]) > 50
+
+
+def test_a_real_screenshot_vouches_only_for_the_same_file():
+    words = "The bridge on Mill Lane is {} open from Monday until the end of the year."
+    real, changed = (inline(screenshot(words.format(word))) for word in ("now", "not"))
+    known = knowing(judgement("real", "fake", real))
+    assert outcome(known, sample("fake", real)) == ("allow", "match")
+    assert outcome(known, sample("fake", changed)) == ("flag", "model")

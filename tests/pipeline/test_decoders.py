@@ -46,8 +46,9 @@ async def test_asking_for_another_size_changes_no_pixel(decoders, kind):
     [
         (lambda: many_scans(10_480, 15_000), "image_time_over_limit"),
         (lambda: many_scans(1000, 100_000), "image_time_over_limit"),
+        (lambda: flat("JPEG", 10_480, 10_480, "CMYK", progressive=True), "image_memory_over_limit"),
         (huge_webp, "image_memory_over_limit"),
-        (lambda: encoded(noise(64, 64), "PNG")[:200], "image_undecodable"),
+        (lambda: encoded(noise(64, 64), "PNG")[:60], "image_undecodable"),
     ],
 )
 async def test_a_costly_image_is_refused_and_the_next_is_decoded(decoders, make, code):

@@ -1,5 +1,7 @@
 import asyncio
+from contextlib import ExitStack
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,10 +41,13 @@ async def test_every_lease_is_served_within_the_size_and_all_is_given_back(reque
     assert share.free == 100
 
 
-def test_greedy_holders_leave_room_for_a_newcomer():
-    share = FairShare(130)
-    leases = [(opened := share.lease(str(n)), opened.__enter__()) for n in range(12)]
-    while [lease for _, lease in leases if share.try_grow(lease, 1)]:
-        pass
-    with share.lease("newcomer") as lease:
-        assert share.try_grow(lease, 5)
+@pytest.mark.parametrize("together", [True, False], ids=["at once", "one after another"])
+def test_greedy_holders_leave_room_for_a_newcomer(together):
+    share = FairShare(128, margin=8, floor=6)
+    with ExitStack() as held:
+        leases = [held.enter_context(share.lease(str(n))) for n in range(12)]
+        for some in [leases] if together else ([lease] for lease in leases):
+            while [lease for lease in some if share.try_grow(lease, 1)]:
+                pass
+        assert share.free < 64
+        assert share.try_grow(held.enter_context(share.lease("newcomer")), 6)

@@ -29,7 +29,7 @@ class Wide(ComputingStage):
     """A stage that this test adds."""
 
     name = "wide"
-    picture_size = Size(48, square=False)
+    picture_sizes = (Size(48, square=False),)
 
     def wants(self, item):
         return bool(item.decoded)
@@ -38,7 +38,7 @@ class Wide(ComputingStage):
         for item in items:
             if item.post.text == "bug" or item.post.id == self.resources.classifier.broken_for:
                 raise KeyError
-            height, width, _ = item.pictures_at(self.picture_size)[0].pixels.shape
+            height, width, _ = item.pictures_at(*self.picture_sizes)[0].pixels.shape
             item.signals["shape"] = width / height
             item.findings.append(Finding(Reason.PICTURE, "review"))
 

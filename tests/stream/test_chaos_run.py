@@ -10,6 +10,7 @@ from harness import posts, produce
 def test_no_post_is_lost_under_faults(tmp_path):
     chaos = Chaos(tmp_path, seed=1, quick=True)
     faults = ["pause_worker", "remove_worker", "add_worker", "stop_redis", "kill_broker_and_worker"]
+    faults += ["reset_connections", "black_hole_to_all"]
     chaos.random.shuffle(faults)
     result = chaos.run(faults, posts=10_000)
     assert result.violations == []

@@ -26,7 +26,7 @@ def test_a_shadow_shares_only_the_input():
 @pytest.mark.parametrize("spelling", ["text=a.b, id=c", '{"text": "a.b", "id": "c"}'])
 def test_a_field_map_comes_from_the_environment(monkeypatch, spelling):
     monkeypatch.setenv("VERISTREAM_FIELDS", spelling)
-    assert Settings().fields == {"text": "a.b", "id": "c"}
+    assert Settings().fields == {"text": ["a.b"], "id": ["c"]}
 
 
 def test_times_are_absolute_or_spans():

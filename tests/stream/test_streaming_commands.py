@@ -85,6 +85,9 @@ def test_check_names_the_fields_that_it_finds_and_changes_nothing(settings, redi
     assert unmapped.returncode == 1
     assert re.search(r"FAILED posts .*missing_id \(3\).*key, payload\.message, user\.id", unmapped.stdout)
 
+    half_right = veristream(settings, "check", "--field", "id=key", "--field", "text=payload.typo")
+    assert "found nothing for text. " in half_right.stdout
+
     fields = (
         "id=key",
         "text=payload.message",

@@ -42,7 +42,8 @@ def test_a_bundle_gives_the_verdicts_that_it_gave(stored, monkeypatch, arch):
     for new, old in zip(found, expected, strict=True):
         assert new.pop("score") == pytest.approx(old.pop("score"), abs=1e-4)
         assert new.pop("signals") == pytest.approx(old.pop("signals"), abs=1e-3)
-        assert new | {"scored_at": None} == old | {"scored_at": None}
+        del old["scored_at"]
+        assert {name: new[name] for name in old} == old
 
 
 def test_judgements_and_a_profile_keep_deciding(stored, settings, client, redis, start_worker, tmp_path):

@@ -5,7 +5,7 @@ for row, sample in reader.samples(reader.rows([Path("posts.csv")]), classifier.p
     ...
 """
 
-from veristream.training.loaders.hashes import row_hashes
+from veristream.models.hashes import row_hashes
 from veristream.training.loaders.reader import Reader
 from veristream.training.loaders.tally import Tally
 

@@ -3,14 +3,14 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Mapping
-from itertools import count
+from collections.abc import Iterator
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from veristream.errors import InputError
 from veristream.fields import FIELDS
-from veristream.sources.field_map import lookup, remap
+from veristream.sources.field_map import Paths, first_present, lookup, remap
 from veristream.training.loaders.tables import Table, column_name
 from veristream.training.loaders.text import RawRow
 
@@ -26,7 +26,7 @@ _BEFORE_URL = re.compile(r"[\s|](?=https?://)|[,;](?=https?://)")
 _LITERAL_CHARS = 200_000  # Python's own parser takes some hundred bytes for each character
 
 
-def own_table(path: Path, table: Table, fields: Mapping[str, str], *, labelled: bool) -> Iterator[RawRow]:
+def own_table(path: Path, table: Table, fields: Paths, *, labelled: bool) -> Iterator[RawRow]:
     """Read a table by the field map, and by the usual names where the map is silent."""
     sources = _sources(path, table.columns, fields)
     for needed in [("text", "body", "images"), *([("label",)] if labelled else [])]:
@@ -35,36 +35,40 @@ def own_table(path: Path, table: Table, fields: Mapping[str, str], *, labelled: 
                 f"{path} has no {needed[0]} column among {_listed(table.columns)}: "
                 f"name it with --field {needed[0]}=COLUMN"
             )
-    own_names = {name: name for name in sources}
+    own_names = {name: [name] for name in sources}
     numbers = count(1)
 
     def convert(cells: dict[str, str]) -> RawRow:
-        values = {name: _value(name, cells[column], inner) for name, (column, inner) in sources.items()}
+        values = {
+            name: first_present(_value(name, cells[column], inner) for column, inner in places)
+            for name, places in sources.items()
+        }
         values.setdefault("id", f"{path.stem}-{next(numbers)}")
         return RawRow(0, remap(values, own_names))
 
     return table.records(convert)
 
 
-def _sources(path: Path, columns: list[str], fields: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-    """For each field, its column and the path inside that column's cells."""
-    sources = {}
-    for name, wanted in fields.items():
-        outer, _, inner = wanted.partition(".")
-        if column_name(wanted) in columns:
-            sources[name] = (column_name(wanted), "")
-        elif column_name(outer) in columns:
-            sources[name] = (column_name(outer), inner)
-        else:
-            raise InputError(f"{path} has no column {wanted!r} among {_listed(columns)}")
-    free = set(columns) - {column for column, _ in sources.values()}
+def _sources(path: Path, columns: list[str], fields: Paths) -> dict[str, list[tuple[str, str]]]:
+    """For each field, its columns, each with the path inside its cells."""
+    sources: dict[str, list[tuple[str, str]]] = {}
+    for name, paths in fields.items():
+        for wanted in paths:
+            outer, _, inner = wanted.partition(".")
+            if column_name(wanted) in columns:
+                sources.setdefault(name, []).append((column_name(wanted), ""))
+            elif column_name(outer) in columns:
+                sources.setdefault(name, []).append((column_name(outer), inner))
+        if name not in sources:
+            raise InputError(f"{path} has no column {' or '.join(map(repr, paths))} among {_listed(columns)}")
+    free = set(columns) - {column for places in sources.values() for column, _ in places}
     headline = next((name for name in _HEADLINES if name in free), None)
     if headline and "text" in free and "body" not in free and not sources.keys() & {"text", "body"}:
-        sources |= {"text": (headline, ""), "body": ("text", "")}  # the usual layout of news articles
+        sources |= {"text": [(headline, "")], "body": [("text", "")]}  # the usual layout of news articles
     for name, usual in USUAL_NAMES.items():
         if name not in sources and (column := next((one for one in usual if one in free), None)):
-            sources[name] = (column, "")
-    for column, _ in sources.values():
+            sources[name] = [(column, "")]
+    for column, _ in chain(*sources.values()):
         if columns.count(column) > 1:
             raise InputError(f"{path} has two columns named {column!r}: rename one")
     return sources
@@ -79,7 +83,7 @@ def _value(name: str, cell: str, inner: str) -> Any:
     if name in ("images", "author") and not isinstance(found := _structure(cell), str):
         return found
     if name == "images":
-        return [one.strip(" ,;") for part in cell.split("|") for one in _BEFORE_URL.split(part)]
+        return [one.strip(" ,;") for part in cell.split("|") for one in _BEFORE_URL.split(part) if one]
     # pandas writes a column of integers with gaps as floats.
     return cell.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(cell) else cell or None
 

@@ -2,13 +2,13 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from veristream.errors import PostError
 from veristream.events import Author
-from veristream.sources.field_map import lookup
+from veristream.sources.field_map import Paths, first_present, lookup
 from veristream.sources.json_codec import load_object
 from veristream.sources.posts import read_author
 from veristream.training.loaders.tables import Table
@@ -36,7 +36,7 @@ _MEDIAEVAL_PROFILE = {
 _ARTICLE = "news content.json"
 
 
-def dataset_table(path: Path, table: Table, columns: Mapping[str, str]) -> Iterator[RawRow] | None:
+def dataset_table(path: Path, table: Table, columns: Paths) -> Iterator[RawRow] | None:
     """Return the records if the header is a dataset's. `columns` overrides fields, as text=title."""
     header = set(table.columns)
     quoted = True
@@ -48,11 +48,11 @@ def dataset_table(path: Path, table: Table, columns: Mapping[str, str]) -> Itera
         convert, quoted = _mediaeval(path), False
     else:
         return None
-    if not header.issuperset(columns.values()):
+    if not all(header.issuperset(names) for names in columns.values()):
         return None
 
     def record(cells: dict[str, str]) -> RawRow:
-        mapped = {name: cells[column] for name, column in columns.items()}
+        mapped = {name: first_present(cells[one] for one in names) for name, names in columns.items()}
         return RawRow(0, convert(cells) | mapped, may_be_empty=True)
 
     return table.records(record, quoted=quoted)

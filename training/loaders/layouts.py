@@ -10,11 +10,21 @@ from veristream.events import Author
 from veristream.sources.parser import Parser
 from veristream.training.loaders import datasets
 from veristream.training.loaders.columns import USUAL_NAMES, own_table
+from veristream.training.loaders.dates import with_dates_settled
 from veristream.training.loaders.tables import Table, column_name
 from veristream.training.loaders.text import Line, RawRow, json_document, json_lines, open_lines
 
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
+_OTHER_TEXT = {
+    "JSON inside a script: delete what comes before its first [ or {, and name it .json": re.compile(
+        r"\s*(?:(?:var|let|const|export default)\s+)?[\w$.]*\s*[=(]\s*(?:\[\s*(?:\{|$)|\{\s*(?:\"|$))"
+    ),
+    "HTML or XML: save it as CSV UTF-8 or JSON Lines": re.compile(
+        r"\s*<(?:\?xml|!doctype|html|table)\b", re.I
+    ),
+    "binary: save it as CSV UTF-8 or JSON Lines, or give its --encoding": re.compile(r".*[\x00-\x08]"),
+}
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*(\{|$)")
 
 
@@ -33,16 +43,18 @@ def records(
         if not files:
             raise InputError(f"{path} holds no CSV, TSV or JSON Lines file, and no dataset that we know")
     for file in files:
-        yield from ((file, record) for record in _file_records(file, parser, encoding, labelled))
+        yield from (
+            (file, record) for record in with_dates_settled(_file_records(file, parser, encoding, labelled))
+        )
 
 
 def author_records(path: Path, encoding: str | None) -> Iterator[RawRow]:
     """Yield the records of a file of profiles, whose columns are an author's own fields."""
 
     def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
-        return Table.find(lines, Author.model_fields).records(lambda cells: RawRow(0, dict(cells)))
+        return Table.find(path, lines, Author.model_fields).records(lambda cells: RawRow(0, dict(cells)))
 
-    return _json_or_table(path, Parser(file=True), encoding, from_table)
+    return with_dates_settled(_json_or_table(path, Parser(file=True), encoding, from_table))
 
 
 def _suffix(path: Path) -> str:
@@ -52,9 +64,11 @@ def _suffix(path: Path) -> str:
 def _file_records(path: Path, parser: Parser, encoding: str | None, labelled: bool) -> Iterator[RawRow]:
     def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
         fields = parser.fields
-        columns = {name: column_name(wanted) for name, wanted in fields.items()}
-        outer = (column_name(wanted.partition(".")[0]) for wanted in fields.values())
-        table = Table.find(lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), columns.values(), outer))
+        columns = {name: [column_name(path) for path in paths] for name, paths in fields.items()}
+        outer = (column_name(wanted.partition(".")[0]) for paths in fields.values() for wanted in paths)
+        table = Table.find(
+            path, lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), *columns.values(), outer)
+        )
         known = datasets.dataset_table(path.absolute(), table, columns)
         return known or own_table(path, table, fields, labelled=labelled)
 
@@ -74,6 +88,9 @@ def _json_or_table(
             return
         lines = chain([first], rest)
         suffix, start = _suffix(path), first[1][:200].lstrip()[:1]
+        others = (name for name, pattern in _OTHER_TEXT.items() if pattern.match(first[1][:500]))
+        if start not in "[{" and (other := next(others, None)):
+            raise InputError(f"{path} is {other}")
         if suffix == ".json" or (suffix not in _TABLES and _LIST_OF_OBJECTS.match(first[1])):
             yield from json_document(path, lines, parser)
         elif suffix in _JSON_LINES or (suffix not in _TABLES and start == "{"):

@@ -4,7 +4,7 @@ import codecs
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from typing import Literal
 from veristream.codes import Failure
 from veristream.errors import ImageError, InputError, PostError, SettingsError
 from veristream.events import Author, Image, Label, Post, Verdict
+from veristream.fields import FieldMap
 from veristream.models.classifier import Classifier, PictureFormat
 from veristream.models.images import Size
 from veristream.models.samples import Picture, Sample
@@ -49,7 +50,7 @@ class Reader:
     def __init__(
         self,
         *,
-        fields: Mapping[str, str] | None = None,
+        fields: FieldMap | None = None,
         fake: Sequence[str] = (),
         real: Sequence[str] = (),
         image_hosts: Sequence[str] = (),

@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 
 from veristream import limits
+from veristream.errors import InputError
 from veristream.training.loaders.text import Line, RawRow, unreadable
 
 HEADER_WITHIN = 50  # lines; above it may stand a title, notes or Excel's `sep=;`
@@ -19,6 +21,16 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s._-]+", "_", cell.strip().lower())
 
 
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:65_536]], delimiter=separator, skipinitialspace=True), [])
+
+
+def _numbered(columns: list[str]) -> bool:
+    """Whether they are 0, 1, 2 or 1, 2, 3 and so on, as pandas and R name columns that have no name."""
+    named = [column for column in columns if column]
+    return len(named) > 1 and any(named == [str(first + n) for n in range(len(named))] for first in (0, 1))
+
+
 @dataclass
 class Table:
     """A header and the lines below it."""
@@ -28,20 +40,25 @@ class Table:
     lines: Iterator[Line]
 
     @classmethod
-    def find(cls, lines: Iterator[Line], known: Collection[str]) -> "Table":
+    def find(cls, path: Path, lines: Iterator[Line], known: Collection[str]) -> "Table":
         """Take for the header the line, and for the separator the mark, that give the most known names."""
         csv.field_size_limit(limits.LINE_CHARS)
         head = list(islice(lines, HEADER_WITHIN))
-        best, best_rank = cls([], ",", iter(())), (0, 0)
+        best, best_rank, above = cls([], ",", iter(())), (0, 0), head[:0]
         for index, (_, line) in enumerate(head):
             for separator in _SEPARATORS:
-                cells = next(csv.reader([line[:65_536]], delimiter=separator, skipinitialspace=True), [])
-                columns = [column_name(cell) for cell in cells]
-                hits = len(set(columns).intersection(known))
+                columns = [column_name(cell) for cell in _cells(line, separator)]
+                hits = set(columns).intersection(known)
+                if all(map(str.isdecimal, hits)) and not _numbered(columns):
+                    hits = set()  # a row of data that happens to hold the number
                 # With no known name anywhere, the widest line is kept, for the error to quote.
-                rank = (hits, 0 if hits else len(set(columns) - {""}))
+                rank = (len(hits), 0 if hits else len(set(columns) - {""}))
                 if rank > best_rank:
                     best, best_rank = cls(columns, separator, chain(head[index + 1 :], lines)), rank
+                    above = head[:index]
+        rows_above = best_rank[0] == 1 and any(best._is_full_row(line) for _, line in above)
+        if rows_above or (not best_rank[0] and any(map(str.isdecimal, known))):
+            raise InputError(f"{path} does not begin with a header: add a first line that names its columns")
         return best
 
     def records(
@@ -61,6 +78,11 @@ class Table:
                 record = convert(dict(zip(self.columns, cells + [""] * width, strict=False)))
                 record.line = number
                 yield record
+
+    def _is_full_row(self, line: str) -> bool:
+        """Titles and notes above a header leave most of its columns empty."""
+        cells = _cells(line, self.separator)
+        return len(cells) == len(self.columns) > 2 and all(cell.strip() for cell in cells)
 
     def _is_header(self, cells: list[str]) -> bool:
         names = (column_name(cell[:200]) for cell in cells)

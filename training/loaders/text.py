@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -21,7 +22,22 @@ from veristream.sources.parser import Parser
 Line = tuple[int, str]
 
 _UNDECODED = re.compile("[\udc80-\udcff]")  # as `surrogateescape` leaves a byte
-_NOT_TEXT = {b"PK\x03\x04": "a workbook or a zip", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "Parquet"}
+_GZIP = b"\x1f\x8b"
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"PAR1": "Parquet",
+    b"ARROW1": "an Arrow file",
+    b"Obj\x01": "Avro",
+    b"SQLite format 3": "an SQLite database",
+    b"%PDF-": "a PDF",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\x04\x22\x4d\x18": "compressed with lz4",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!\x1a": "a RAR archive",
+}
 
 
 @dataclass(slots=True)
@@ -42,14 +58,16 @@ def open_lines(path: Path, encoding: str | None) -> Iterator[Iterator[Line]]:
     """Yield the numbered lines of a file, a gzipped file or, for `-`, standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            stream = cast(io.BufferedReader, gzip.open(file) if path.suffix.lower() == ".gz" else file)  # noqa: SIM115
-            start = stream.peek(4)[:4]
-            if start in _NOT_TEXT:
-                raise InputError(f"{path} is {_NOT_TEXT[start]}: save it as CSV UTF-8 or JSON Lines")
+            stream = cast(io.BufferedReader, file)
+            if stream.peek(2).startswith(_GZIP):
+                stream = cast(io.BufferedReader, gzip.open(file))  # noqa: SIM115
+            start = stream.peek(16)[:16]
+            if kind := next((name for magic, name in _NOT_TEXT.items() if start.startswith(magic)), None):
+                raise InputError(f"{path} is {kind}: save it as CSV UTF-8 or JSON Lines, or their gzip")
             codec = encoding or json.detect_encoding(start)
             with io.TextIOWrapper(stream, codec, errors="surrogateescape") as text:
                 yield enumerate(_capped(text), 1)
-    except (OSError, EOFError, UnicodeError) as error:
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 

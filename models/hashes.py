@@ -1,8 +1,11 @@
 """Recognising a row that a model was trained on."""
 
-from veristream.events import digest
+from veristream.events import Post, digest
 from veristream.models.samples import Sample
 from veristream.models.text import normalise
+
+POST_CHARS = 1000
+SEEN = "seen_in_training"  # the signal on a live post that the model was trained on
 
 
 def row_hashes(sample: Sample) -> set[str]:
@@ -13,6 +16,11 @@ def row_hashes(sample: Sample) -> set[str]:
     """
     pictures = sorted({picture.key for picture in sample.pictures})
     return {digest(_normal(sample.post.text), _normal(sample.post.body), pictures)[:12]}
+
+
+def post_hash(post: Post) -> str:
+    """Recognises a live post whose export was a training row, though exports re-encode and cut."""
+    return digest(post.id, post.text[:POST_CHARS], len(post.images))[:12]
 
 
 def _normal(text: str) -> str:
