@@ -87,7 +87,7 @@ class KnownPosts:
             stored_at,
             judgement.source,
         )
-        claims = []
+        claims: list[bytes] = []
         if label and (post := judgement.post) and (fingerprint := judgement.fingerprint):
             words, whole = Wording(post), max(len(post.text), len(post.body)) < KEPT_CHARS
             entry.wording = words.key if whole and fingerprint.wording is not None else fingerprint.wording

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import aiokafka.client
+import aiokafka.conn
 import aiokafka.consumer.fetcher
 from aiokafka import ConsumerRecord
 from aiokafka.protocol.metadata import MetadataRequest
@@ -63,6 +64,24 @@ class _PartitionRecords(aiokafka.consumer.fetcher.PartitionRecords):  # type: ig
         return marker is not None and bool(super()._contains_abort_marker(iter([marker])))
 
 
+class _Connection(aiokafka.conn.AIOKafkaConnection):  # type: ignore[misc]
+    """Writing just after a reset raises RuntimeError under uvloop, which ends aiokafka's task for good."""
+
+    def send(self, *arguments: Any, **options: Any) -> Any:
+        self._close_if_reset()
+        return super().send(*arguments, **options)
+
+    def _send_sasl_token(self, *arguments: Any, **options: Any) -> Any:
+        self._close_if_reset()
+        return super()._send_sasl_token(*arguments, **options)
+
+    def _close_if_reset(self) -> None:
+        """aiokafka then raises its own error, and connects again."""
+        if self._writer is not None and self._writer.is_closing():
+            self.close(reason=aiokafka.conn.CloseReason.CONNECTION_BROKEN)
+
+
+aiokafka.conn.AIOKafkaConnection = _Connection
 aiokafka.consumer.fetcher.PartitionRecords = _PartitionRecords
 # Otherwise a broker that creates topics on demand brings a deleted one back, with one partition.
 aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)

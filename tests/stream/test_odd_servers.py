@@ -3,12 +3,16 @@
 import asyncio
 import struct
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic
+from aiokafka.conn import create_conn
+from aiokafka.errors import KafkaConnectionError
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.util import calc_crc32c
 from audit import audit
@@ -20,6 +24,8 @@ from redis import Redis as SyncRedis
 from veristream import Client
 from veristream.events import Author
 from veristream.pipeline.profiles import DatedAuthor, ProfileCache
+from veristream.pipeline.tasks import run_loop
+from veristream.settings.values import split_address
 from veristream.stream.kafka.connections import kafka_options
 from veristream.stream.kafka.topics import create_topics, describe, topic_config
 from veristream.stream.local import Redis
@@ -235,6 +241,20 @@ def test_a_worker_rides_out_a_network_fault_with_labels_in_progress(
     assert {f"p{n}" for n in range(2000)} <= {
         one["post_id"] for one in read_json(direct, direct.topics.verdicts)
     }
+
+
+def test_writing_just_after_a_reset_is_an_error_that_aiokafka_retries(odd):
+    """On the worker's event loop, and before the connection's reader has heard of the reset."""
+
+    async def write():
+        with closing(await create_conn(*split_address(odd.bootstrap))) as connection:
+            connection._writer.transport.abort()
+            await asyncio.sleep(0)
+            with pytest.raises(KafkaConnectionError):
+                connection.send(MetadataRequest([]))
+        await asyncio.sleep(0.01)
+
+    run_loop(write())
 
 
 def test_a_worker_that_starts_while_connections_are_reset_waits(odd, direct, proxied, start_worker):
