@@ -28,6 +28,12 @@ class Reason(StrEnum):
     TEXT_OF_KNOWN_FAKE = auto()
     PICTURE_OF_KNOWN_FAKE = auto()
 
+    ASSERTS_FALSE_CLAIM = auto()
+    ASSERTS_DISPUTED_CLAIM = auto()
+    MAY_ASSERT_CLAIM = auto()
+    DENIES_CHECKED_CLAIM = auto()
+    CLAIM_RATED_TRUE = auto()
+
     LABELLED_FAKE = auto()
     LABELLED_REAL = auto()
     LABEL_WITHDRAWN = auto()
@@ -38,6 +44,8 @@ class Degraded(StrEnum):
 
     TEXT_OVER_LIMIT = auto()
     BODY_OVER_LIMIT = auto()
+    QUOTED_OVER_LIMIT = auto()
+    ALT_OVER_LIMIT = auto()
     IMAGES_OVER_LIMIT = auto()
     IMAGE_URL_OVER_LIMIT = auto()
     IMAGE_BYTES_OVER_LIMIT = auto()
@@ -47,6 +55,8 @@ class Degraded(StrEnum):
 
     TEXT_INVALID = auto()
     BODY_INVALID = auto()
+    QUOTED_INVALID = auto()
+    ALT_INVALID = auto()
     IMAGE_INVALID = auto()
     IMAGE_PATH_REFUSED = auto()
     IMAGE_URL_REFUSED = auto()
@@ -74,6 +84,8 @@ OVER_LIMIT = frozenset(
     {
         Degraded.TEXT_OVER_LIMIT,
         Degraded.BODY_OVER_LIMIT,
+        Degraded.QUOTED_OVER_LIMIT,
+        Degraded.ALT_OVER_LIMIT,
         Degraded.IMAGES_OVER_LIMIT,
         Degraded.IMAGE_URL_OVER_LIMIT,
         Degraded.IMAGE_BYTES_OVER_LIMIT,

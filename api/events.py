@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, WithJsonSchema
 Label = Literal["fake", "real"]
 Decision = Literal["flag", "review", "allow"]
 DecidedBy = Literal["model", "match", "moderator"]
+Truth = Literal["false", "misleading", "true", "unrated"]
+Stance = Literal["asserts", "denies", "unclear"]
+Place = Literal["text", "body", "quoted", "picture"]
 Signals = dict[str, float | str]
 Id = Annotated[str, WithJsonSchema({"type": ["string", "integer"]}, mode="validation")]
 
@@ -35,6 +38,8 @@ class Image(Event):
     """The image file's bytes."""
     path: str | None = None
     """Relative to the file that holds the post. Never read for a message from Kafka."""
+    alt: str | None = None
+    """The picture's description."""
 
 
 class Author(Event):
@@ -63,7 +68,7 @@ class Post(Event):
     """A post needs `id` and either text or an image."""
 
     model_config = ConfigDict(
-        json_schema_extra={"anyOf": [{"required": [n]} for n in ("text", "body", "images")]}
+        json_schema_extra={"anyOf": [{"required": [n]} for n in ("text", "body", "quoted", "images")]}
     )
 
     id: Id
@@ -72,6 +77,8 @@ class Post(Event):
     """The post, or an article's headline."""
     body: str = ""
     """The article, if any."""
+    quoted: str = ""
+    """Words shown with the post that its author did not write: a quoted post, a link's card."""
     images: list[Image] = []
     created_at: datetime | None = None
     author: Author | None = None
@@ -80,7 +87,13 @@ class Post(Event):
     def content_hash(self) -> str:
         """Computed once, and `model_copy` carries it over: build a new Post to change the content."""
         images = [image.url or image.base64 or image.path for image in self.images]
-        return digest(self.text, self.body, images)
+        beside = [self.quoted, self.alt] if self.quoted or self.alt else []
+        return digest(self.text, self.body, images, *beside)
+
+    @property
+    def alt(self) -> str:
+        """The pictures' descriptions, one on each line."""
+        return "\n".join([image.alt for image in self.images if image.alt])
 
 
 class Source(Event):
@@ -96,6 +109,46 @@ class ModelId(Event):
 
     name: str
     version: str
+
+
+class FactCheck(Event):
+    """A record on `fact-checks`, keyed by its id. It needs `claim` or `title`."""
+
+    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": [n]} for n in ("claim", "title")]})
+
+    id: Id = ""
+    """Without one, the record's key counts. A correction keeps the id."""
+    claim: str | None = None
+    """What was claimed."""
+    rating: str | None = None
+    """The publisher's own word."""
+    truth: Truth | None = None
+    """What the rating means. Without it, the rating is read."""
+    title: str | None = None
+    """The article's title."""
+    url: str | None = None
+    publisher: str | None = None
+    date: str | None = None
+    """When it was published, as YYYY-MM-DD."""
+    lang: str | None = None
+
+
+class Citation(Event):
+    """A fact-check that is about a claim in the post."""
+
+    id: str
+    claim: str
+    """The title, if it has no claim."""
+    rating: str | None
+    truth: Truth
+    url: str | None
+    publisher: str | None
+    closeness: float
+    """How sure the match is: 0.5 where a fact-check is first cited, and at most 1."""
+    stance: Stance
+    """What the post makes of the claim."""
+    found_in: Place
+    """`picture` is the words in a picture, or its `alt`."""
 
 
 class Verdict(Event):
@@ -117,6 +170,10 @@ class Verdict(Event):
     """What went in, such as image-text agreement and the author's credibility."""
     reasons: list[str] = []
     """Short codes that a moderator can read."""
+    explanation: str = ""
+    """One sentence that a moderator could quote to the author. Empty in the records of release 0.1.0."""
+    fact_checks: list[Citation] = []
+    """Those that are about a claim in the post, best first."""
     degraded: list[str] = []
     """Codes for what failed or was cut. Empty if nothing was."""
     image_hashes: list[str | None] | None = None

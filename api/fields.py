@@ -7,7 +7,13 @@ from veristream.events import Author, Post
 
 FieldMap = Mapping[str, str | Sequence[str]]
 
-FIELDS = (*Post.model_fields, *(f"author.{name}" for name in Author.model_fields), "label", "group")
+FIELDS = (
+    *Post.model_fields,
+    *(f"author.{name}" for name in Author.model_fields),
+    "label",
+    "group",
+    "matches",
+)
 
 
 def check_fields(fields: FieldMap) -> dict[str, list[str]]:

@@ -9,8 +9,12 @@ TOPIC_CHARS = 249  # Kafka's own limit
 # Past this, a line of a file is a bad line.
 LINE_CHARS = 64 * 2**20
 
+# Past this, a file or a download of fact-checks is refused.
+FEED_BYTES = 2 * 2**30
+
 # Past these, the excess is skipped, and the verdict is at least `review`.
-TEXT_CHARS = 200_000  # for `text` and for `body`, each
+TEXT_CHARS = 200_000  # for `text`, `body` and `quoted`, each
+ALT_CHARS = 20_000  # for each image
 MARKS = 256  # combining marks in a row, since normalising them takes quadratic time
 IMAGES = 20
 URL_CHARS = 8192

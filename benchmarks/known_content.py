@@ -153,29 +153,20 @@ def matching(
         tally(known, name, [arriving(f" {text.upper()}!", alter(image)) for text, image in opened])
     tally(known, "new caption", [arriving("Look at this", repost(halve(image))) for _, image in opened])
     new_pictures = [arriving("", row["images"][0].read_bytes()) for row in strangers]
-    new_texts = [arriving(row["text"]) for row in plain[:10_000]]
     tally(known, "unrelated picture", new_pictures)
-    tally(known, "unrelated text", new_texts)
     if pairs:
-        save_pairs(pairs, known, new_pictures + new_texts, [row.get("text", "") for row in judged] + texts)
+        save_pairs(pairs, known, new_pictures)
 
 
-def save_pairs(
-    folder: Path, known: KnownPosts, samples: list[tuple[Sample, list[Picture]]], texts: list[str]
-) -> None:
+def save_pairs(folder: Path, known: KnownPosts, samples: list[tuple[Sample, list[Picture]]]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "texts.txt").open("w") as out:
-        for number, (each, trimmed) in enumerate(samples):
-            if (match := known.match(each, trimmed)) and each.pictures:
-                pair = Pillow.new("RGB", (256, 128))
-                pair.paste(Pillow.fromarray(each.pictures[0].pixels))
-                pair.paste(
-                    Pillow.open(io.BytesIO(match.entry.pictures[0][0][CODE_BYTES:])).resize((128, 128)),
-                    (128, 0),
-                )
-                pair.save(folder / f"{number}.png")
-            elif match:
-                print(repr(each.post.text), repr(texts[int(match.entry.post_id)]), file=out)
+    for number, (each, trimmed) in enumerate(samples):
+        if match := known.match(each, trimmed):
+            pair = Pillow.new("RGB", (256, 128))
+            pair.paste(Pillow.fromarray(each.pictures[0].pixels))
+            sketch = Pillow.open(io.BytesIO(match.entry.pictures[0][0][CODE_BYTES:]))
+            pair.paste(sketch.resize((128, 128)), (128, 0))
+            pair.save(folder / f"{number}.png")
 
 
 @app.command()

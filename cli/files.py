@@ -1,10 +1,11 @@
 """The options of every command that reads a file of posts."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -15,6 +16,7 @@ from veristream.terminal import printable
 if TYPE_CHECKING:
     from veristream.training.loaders import Reader
 
+T = TypeVar("T")
 BAD_LINES = 3  # the exit status when the work was done, but for some lines
 
 FLAGS = {
@@ -69,6 +71,11 @@ def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
     warn(reader.tally.summary())
     if reader.tally.bad_lines:
         raise typer.Exit(BAD_LINES)
+
+
+def started(rows: Iterator[T]) -> Iterable[T]:
+    """Read the first row now, so that a wrong file fails before a model has been loaded."""
+    return chain(list(islice(rows, 1)), rows)
 
 
 def require_suffix(path: Path | None, *suffixes: str) -> None:

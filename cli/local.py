@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veristream.cli import files
+from veristream.cli.fact_checks import Checks, with_checks
 from veristream.cli.options import SCORING, with_settings
 from veristream.errors import InputError
 from veristream.terminal import printable
@@ -27,7 +28,9 @@ EXCERPT_CHARS = 60
 @app.command()
 @with_settings("model", "engine", "may_flag", "image_hosts")
 @files.with_reader(*files.TO_SEND)
+@with_checks()
 def demo(
+    checks: Checks,
     reader: "Reader",
     settings: "Settings",
     file: Annotated[Path | None, typer.Argument(help="A file of posts. Default: our examples.")] = None,
@@ -36,11 +39,14 @@ def demo(
     from tempfile import TemporaryDirectory
 
     from veristream import limits
-    from veristream.examples import POSTS
+    from veristream.examples import FACT_CHECKS, POSTS
     from veristream.stream.local.demo import stream_posts
     from veristream.stream.local.stack import local_stack
     from veristream.stream.worker.logs import configure_logs
+    from veristream.training.loaders.fact_checks import FactCheckReader
 
+    if not (file or checks):
+        checks = FactCheckReader(warn=files.warn).read(str(FACT_CHECKS))
     quiet = {} if "log_level" in settings.model_fields_set else {"log_level": "error"}
     settings = settings.replace(fields={}, http="off", **quiet)
     configure_logs(settings)
@@ -57,12 +63,12 @@ def demo(
 
         files.warn("Starting Kafka, Redis and a worker…")
         with local_stack(settings, Path(folder)) as stack:
-            stack.run(lambda: stream_posts(stack.settings, table.expect(posts), table.show, skip))
+            stack.run(lambda: stream_posts(stack.settings, table.expect(posts), table.show, skip), checks)
         files.warn(", ".join(f"{count} {name}" for name, count in table.counts.most_common()))
 
 
 class _Table:
-    """One line for each answer, beside the start of its post."""
+    """Each answer beside the start of its post, and its explanation below."""
 
     def __init__(self) -> None:
         self.counts = Counter[str]()
@@ -90,6 +96,8 @@ class _Table:
         excerpt = set_cell_size(self._excerpts.get(answer.post_id, ""), EXCERPT_CHARS)
         coloured = typer.style(f"{outcome:7}", fg=COLOURS.get(outcome), bold=True)
         typer.echo(f"{coloured}{score:>5}  {excerpt}  {' '.join(codes)}".rstrip())
+        if isinstance(answer, Verdict) and (answer.decision != "allow" or answer.fact_checks):
+            typer.secho(f"{'':14}{printable(answer.explanation)}", dim=True)
 
 
 @app.command()

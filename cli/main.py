@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veristream.cli import local, moderate, scoring, streaming, train
+from veristream.cli import fact_checks, local, moderate, scoring, streaming, train
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for commands in (local, streaming, scoring, train, moderate):
     app.add_typer(commands.app)
+app.add_typer(fact_checks.app, name="fact-checks")
 
 
 def _show_version(wanted: bool) -> None:

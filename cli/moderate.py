@@ -121,7 +121,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
     lines = [f"{side}: {printable(', '.join(names))}" for side, names in report["models"].items()]
     lines.append(f"The same decision on {report['agreement']:.1%} of {_count(report['compared'], 'post')}")
     lines.append(
-        f"Left out: {report['decided_by_match']} decided by known content, "
+        f"Left out: {report['decided_by_match']} decided by a match, "
         f"{report['shadow_only']} without a live verdict"
     )
     lines += counts("shadow:", {f"live {name}": row for name, row in report["decisions"].items()})

@@ -36,7 +36,9 @@ FLAGS = {
     "engine": text_flag("--engine", "NAME", "auto, reference, plain, int8 or cuda."),
     "may_flag": Annotated[
         bool | None,
-        typer.Option("--flag/--no-flag", help="With --no-flag, each model flag becomes a review."),
+        typer.Option(
+            "--flag/--no-flag", help="With --no-flag, a flag by the model or a fact-check is a review."
+        ),
     ],
     "shadow": text_flag("--shadow", "NAME", "A shadow model's name: it has its own group and topics."),
     "image_hosts": texts_flag("--image-host", "HOST", "A host of your own that may serve images."),

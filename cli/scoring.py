@@ -3,15 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from veristream.cli import files
+from veristream.cli.fact_checks import Checks, matching, with_checks
 from veristream.cli.options import KAFKA, with_settings
 from veristream.errors import ServiceError, SettingsError
 from veristream.terminal import printable
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from veristream.training.rows import Row
 
 app = typer.Typer()
-T = TypeVar("T")
 
 Sources = Annotated[
     list[Path], typer.Argument(metavar="FILE...", help="Files or folders of posts, or - for standard input.")
@@ -48,22 +47,27 @@ KeepSeen = Annotated[bool, typer.Option("--keep-seen", help="Also count rows tha
 @app.command()
 @with_settings("model", "engine", "may_flag")
 @files.with_reader(*files.TO_SCORE)
+@with_checks()
 def classify(
+    checks: Checks,
     reader: "Reader",
     settings: "Settings",
     sources: Sources,
 ) -> None:
     """Score posts without a broker: one verdict a line, in input order."""
-    rows = _started(reader.rows(sources, "ignored"))
-    for _, _, verdict in reader.verdicts(rows, _classifier(settings)):
-        print(verdict.model_dump_json(ensure_ascii=True))
+    rows = files.started(reader.rows(sources, "ignored"))
+    with matching(checks) as matcher:
+        for _, _, verdict in reader.verdicts(rows, _classifier(settings), matcher, settings):
+            print(verdict.model_dump_json(ensure_ascii=True))
     sys.stdout.flush()
 
 
 @app.command()
 @with_settings("model", "engine")
 @files.with_reader(*files.LABELLED)
+@with_checks()
 def evaluate(
+    checks: Checks,
     reader: "Reader",
     settings: "Settings",
     sources: Sources,
@@ -73,19 +77,33 @@ def evaluate(
     report: ReportPath = None,
     keep_seen: KeepSeen = False,
 ) -> None:
-    """Measure a model on labelled posts."""
+    """Measure a model on labelled posts, or with --fact-checks the matching on posts that have `matches`."""
     from veristream.training.evaluation import Evaluation
+    from veristream.training.match_evaluation import DEPTH, MatchEvaluation
 
     _check_outputs(sources, predictions, report)
-    rows = _started(reader.rows(sources, "required"))
-    model = _classifier(settings)
-    with _predictions(predictions) as out, _counter("Scored") as tick:
+    rows = files.started(reader.rows(sources, "optional" if checks else "required"))
+    model, matches = _classifier(settings), MatchEvaluation(checks.keys())
+    with matching(checks) as matcher, _predictions(predictions) as out, _counter("Scored") as tick:
         evaluation = Evaluation(model.thresholds, model.trained_on, keep_seen=keep_seen, predictions=out)
-        for row, sample, verdict in reader.verdicts(rows, model):
-            if evaluation.counts(sample):
+        for row, item, verdict in reader.verdicts(rows, model, matcher, settings):
+            if matcher:
+                nearest = matcher.nearest(item.post, item.picture_words, DEPTH) if row.matches else []
+                matches.add(row, verdict, nearest)
+            if row.label and evaluation.counts(item):
                 evaluation.add(row, verdict)
+            elif out and not row.label:
+                out.write(row, verdict, model.thresholds.fake)
             tick()
-    _show(evaluation, evaluation.figures(prevalence), reader, sources, report, as_json)
+    figures = evaluation.figures(prevalence) if evaluation.scores or report or not checks else {}
+    _show(
+        evaluation,
+        figures | ({"matches": matches.figures()} if checks else {}),
+        reader,
+        sources,
+        report,
+        as_json,
+    )
 
 
 @app.command()
@@ -120,7 +138,7 @@ def replay(
     _check_outputs(sources, predictions, report)
     bundle = Bundle.open(settings.model)
     run = Replay(settings, rate=rate, timeout=timeout)
-    samples = reader.samples(_started(reader.rows(sources, "required")), KEYS_ONLY)
+    samples = reader.samples(files.started(reader.rows(sources, "required")), KEYS_ONLY)
     with _predictions(predictions) as out, _counter("Answered") as tick:
         thresholds = bundle.manifest.policy
         evaluation = Evaluation(thresholds, bundle.trained_on, keep_seen=keep_seen, predictions=out)
@@ -149,11 +167,6 @@ def _classifier(settings: "Settings") -> "Classifier":
     from veristream.models.classifier import Classifier
 
     return Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag)
-
-
-def _started(rows: Iterator[T]) -> Iterable[T]:
-    """Read the first row now, so that a wrong file fails before a model has been loaded."""
-    return chain(list(islice(rows, 1)), rows)
 
 
 def _check_outputs(sources: list[Path], predictions: Path | None, report: Path | None) -> None:

@@ -177,4 +177,5 @@ def _line(event: "Verdict | DeadLetter") -> str:
         at, what = event.scored_at, f"{event.decision} {score} {event.decided_by}"
         text = (event.post.text or event.post.body or "(pictures)") if isinstance(event, FlaggedPost) else ""
         words = f"{event.post_id[:40]} [{' '.join(event.reasons + event.degraded)}] {text[:WATCH_CHARS]}"
+        words += event.explanation and f" | {event.explanation}"
     return f"{at:%H:%M:%S}  {printable(what):21}  {printable(words)}"

@@ -32,6 +32,7 @@ HEALTHCHECK --start-period=120s \
     CMD ["python", "-c", "from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:9464/healthz')"]
 ENTRYPOINT ["veristream"]
 CMD ["worker"]
+RUN python -c "from veristream.models.claims.models import ClaimModels; ClaimModels().prepare()" && rm -r hub
 
 # Loading the model once downloads and prepares it, so a container needs no download.
 

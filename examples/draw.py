@@ -83,6 +83,17 @@ def cat(pen: Pen) -> None:
     pen.rectangle((220, 430, 740, 670), "#b98d5a")
 
 
+def screenshot(pen: Pen) -> None:
+    pen.rectangle((0, 0, 960, 720), "#15202b")
+    pen.ellipse((50, 60, 150, 160), "#5b7083")
+    pen.text((175, 85), "Town Watch", "white", ImageFont.load_default(44))
+    words = (
+        "They won't tell you this, but the\nharbour lighthouse has been sold\nto a foreign casino company."
+    )
+    pen.multiline_text((50, 230), words, "white", ImageFont.load_default(54), spacing=22)
+    pen.text((50, 600), "9:14 AM", "#8899a6", ImageFont.load_default(36))
+
+
 def save(draw: Callable[[Pen], None]) -> None:
     image = Image.new("RGB", (960, 720))
     draw(ImageDraw.Draw(image))
@@ -90,5 +101,5 @@ def save(draw: Callable[[Pen], None]) -> None:
 
 
 if __name__ == "__main__":
-    for picture in (shark, cure, moons, bridge, rainfall, cat):
+    for picture in (shark, cure, moons, bridge, rainfall, cat, screenshot):
         save(picture)

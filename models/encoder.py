@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from veristream.errors import BundleError
 from veristream.models.bundle import EncoderSpec, Weights
-from veristream.models.hub import base_file, check_weights, reaching
+from veristream.models.hub import base_file, check_weights, quiet_loading, reaching
 from veristream.models.tensors import restore
 
 QUERY_AND_VALUE = r".*\.(q_proj|v_proj|query|value)"
@@ -128,13 +128,10 @@ class DualEncoder(nn.Module):
     """The base model is frozen. What a bundle stores are the parameters that require gradients."""
 
     def __init__(self, spec: EncoderSpec) -> None:
-        from huggingface_hub.utils.tqdm import enable_progress_bars
         from transformers import AutoModel
-        from transformers.utils.logging import disable_progress_bar
 
         super().__init__()
-        disable_progress_bar()
-        enable_progress_bars()  # but keep those of downloads
+        quiet_loading()
         with reaching(spec.base):
             check_weights(spec)
             model, report = AutoModel.from_pretrained(

@@ -29,6 +29,15 @@ def reaching(base: str) -> Iterator[None]:
         raise BundleError(f"cannot load the base model {base}: {cause}") from error
 
 
+def quiet_loading() -> None:
+    """Switch off transformers' progress bars, but keep those of downloads."""
+    from huggingface_hub.utils.tqdm import enable_progress_bars
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()
+    enable_progress_bars()
+
+
 def base_file(base: str, revision: str | None, name: str) -> Path:
     """Return one of a base model's files. A pinned revision that is already here needs no network."""
     if Path(base).is_dir():

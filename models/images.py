@@ -25,6 +25,7 @@ from veristream.models.appearance import Box, in_srgb, inside_borders, opaque, t
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP")
 _forgiving_lock = threading.Lock()
 _JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")  # marker, length, components
+PACKED_BYTES = 200_000
 JPEG_DISCOUNT = 16  # a pixel of one JPEG scan is about so many times cheaper than a pixel of another format
 
 
@@ -37,6 +38,14 @@ class Size(NamedTuple):
     side: int
     square: bool = True
     trimmed: bool = False  # less any plain bars or frame
+    packed: bool = False  # compressed, so that large pictures can wait in numbers. See `unpacked`
+
+    @property
+    def most_bytes(self) -> int:
+        return PACKED_BYTES if self.packed else 3 * self.side**2
+
+    def held(self, pixels: Pixels) -> Pixels:
+        return np.frombuffer(jpeg_within(pixels, PACKED_BYTES), np.uint8) if self.packed else pixels
 
     def of(self, width: int, height: int) -> tuple[int, int]:
         if self.square:
@@ -63,6 +72,18 @@ def as_jpeg(pixels: Pixels, quality: int = 90) -> bytes:
     out = io.BytesIO()
     Image.fromarray(pixels).save(out, "JPEG", quality=quality)
     return out.getvalue()
+
+
+def jpeg_within(pixels: Pixels, most_bytes: int) -> bytes:
+    for quality in (90, 60, 30, 10, 1):
+        if len(jpeg := as_jpeg(pixels, quality)) <= most_bytes:
+            break
+    return jpeg
+
+
+def unpacked(held: Pixels) -> Pixels:
+    """The pixels of a picture whose Size is `packed`."""
+    return np.asarray(Image.open(io.BytesIO(held.tobytes()), formats=["JPEG"]))
 
 
 class Encoded:
@@ -141,7 +162,7 @@ class Encoded:
             if (trimmed := plain._replace(trimmed=True)) in sizes:
                 box = inside_borders(np.asarray(small))
                 made[trimmed] = bitmap.upright(bitmap.resized(shape, box)) if box else made[plain]
-        return [made[size] for size in sizes]
+        return [size.held(made[size]) for size in sizes]
 
 
 class _Bitmap:

@@ -2,17 +2,19 @@
 
 1. A moderator's label decides. A withdrawn one leaves the decision to the steps below.
 2. Otherwise a final finding decides, such as a full copy of a labelled post.
-3. Otherwise the most severe of the model and the other findings decides. The model wins a tie.
+3. Otherwise the most severe of the model and the other findings decides. Of equals, a fact-check wins,
+   and then the model.
 
 It is in `models` because `Classifier.classify` returns verdicts without a pipeline.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from veristream.codes import Degraded, Reason, over_limit
-from veristream.events import DecidedBy, Decision, ModelId, Signals, Verdict, digest
+from veristream.events import Citation, DecidedBy, Decision, ModelId, Signals, Verdict, digest
+from veristream.models.explanation import explain
 from veristream.models.samples import Sample, Score
 from veristream.models.thresholds import Thresholds
 
@@ -28,6 +30,7 @@ class Finding:
     by: DecidedBy = "match"
     final: bool = False  # it decides even against a more severe score
     basis: tuple[object, ...] = ()  # JSON values that name its cause, for the verdict's id
+    cites: Citation | None = None
 
 
 class Policy:
@@ -49,22 +52,37 @@ class Policy:
             degraded = degraded + score.degraded
             signals = score.signals | signals if signals else score.signals
         decision, reasons = self._by_score(score, probability, degraded)
+        if reasons == [Reason.NO_SCORE] and post.quoted and not (post.text or post.body or post.images):
+            decision = "allow"  # the model reads only the author's own words, and there are none
         decided_by: DecidedBy = "model"
         verdict_id = digest(post.id, post.content_hash, self._rules, "model")
+        explanation = explain([] if decision == "allow" else reasons)
+        citations = [finding.cites for finding in findings if finding.cites]
 
         if findings:
             label = next((finding for finding in findings if finding.by == "moderator"), None)
-            others = [finding for finding in dict.fromkeys(findings) if finding is not label]
-            reasons = [finding.reason for finding in others] + reasons
-            best = max(others, key=lambda finding: (finding.final, SEVERITY[finding.asks]), default=None)
-            if best and best.asks and (best.final or SEVERITY[best.asks] > SEVERITY[decision]):
+            others = [self._limited(finding) for finding in findings if finding is not label]
+            unflagged = any(finding not in findings for finding in others)
+            reasons = [finding.reason for finding in others] + reasons + [Reason.FLAGGING_OFF] * unflagged
+            best = max(others, key=lambda one: (one.final, SEVERITY[one.asks], bool(one.cites)), default=None)
+            if (
+                best
+                and best.asks
+                and (best.final or SEVERITY[best.asks] + bool(best.cites) > SEVERITY[decision])
+            ):
                 decision, decided_by = best.asks, best.by
                 verdict_id = digest(verdict_id, best.reason, *best.basis)
+            if best and (decided_by != "model" or (best.cites and decision == "allow")):
+                explanation = explain([best.reason], best.cites)
+            if citations:  # so that a consumer does not take a new or corrected one for a redelivery
+                verdict_id = digest(verdict_id, [one.model_dump(exclude={"closeness"}) for one in citations])
             if label:
                 # Even a withdrawal is a moderator's verdict, or the withdrawn one would outrank it.
                 decision, decided_by = label.asks or decision, "moderator"
                 reasons = [label.reason] if label.asks else [label.reason, *reasons]
+                explanation = explain(reasons) if label.asks else explanation
                 verdict_id = digest(post.id, post.content_hash, "moderator", *label.basis)
+            reasons = list(dict.fromkeys(reasons))
 
         return Verdict(
             verdict_id=verdict_id,
@@ -76,12 +94,20 @@ class Policy:
             model=self._model,
             signals=signals or {},
             reasons=reasons,
+            explanation=explanation,
+            fact_checks=citations,
             degraded=list(dict.fromkeys(degraded)) if degraded else [],
             image_hashes=sample.image_hashes,
             source=sample.source,
             received_at=sample.received_at,
             scored_at=datetime.now(UTC),
         )
+
+    def _limited(self, finding: Finding) -> Finding:
+        """Without the right to flag, only moderators and the copies of what they labelled do."""
+        if finding.cites and finding.asks == "flag" and not self._may_flag:
+            return replace(finding, asks="review")
+        return finding
 
     def _by_score(
         self, score: Score | None, probability: float | None, degraded: list[Degraded]

@@ -23,6 +23,14 @@ _ENDLESS_ENTITY = regex.compile(r"&#[0-9]{4000,};?")  # `html.unescape` raises o
 _NOISE = regex.compile(r"https?://[!-~]{1,200}|(?<!\w)@\w{1,30}")
 _REPEATED = regex.compile(r"(?<!\S)((?:\S{1,40}+\s){1,16}?)\1{2,}|(\D)\2{15,}")
 _SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
+_ATTRIBUTES = r"""(?:\s++[\w:-]++=(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]++))*+\s*+/?>"""
+_INLINE_TAG = regex.compile(f"</?(?:a|b|code|em|font|i|mark|small|span|strong|u){_ATTRIBUTES}", regex.I)
+_BLOCK_TAG = regex.compile(f"</?(?:br|div|h[1-6]|hr|li|ol|p|pre|ul){_ATTRIBUTES}", regex.I)
+
+
+def without_tags(text: str) -> str:
+    """Drop HTML's common tags. One that starts or ends a block becomes a line break."""
+    return _BLOCK_TAG.sub("\n", _INLINE_TAG.sub("", text)) if "<" in text else text
 
 
 def unescape(text: str) -> str:

@@ -23,13 +23,13 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def words(texts: Sequence[str]) -> csr_array:
     """One row for each cleaned text: its words, punctuation marks and pairs of them."""
     hashed = ([zlib.crc32(token.encode()) for token in _TOKEN.findall(text)] for text in texts)
-    return _counts(_runs(np.array(tokens, np.uint64), 2) for tokens in hashed)
+    return _counts(hashed_runs(np.array(tokens, np.uint64), 2) for tokens in hashed)
 
 
 def letters(texts: Sequence[str]) -> csr_array:
     """Runs of two to five characters, which survive misspelling and need no spaces between words."""
     coded = (np.frombuffer(f" {text} ".encode("utf-32-le") if text else b"", np.uint32) for text in texts)
-    return _counts(_runs(characters.astype(np.uint64), 5)[1:] for characters in coded)
+    return _counts(hashed_runs(characters.astype(np.uint64), 5)[1:] for characters in coded)
 
 
 def characters(texts: Sequence[str]) -> Floats:
@@ -56,7 +56,8 @@ def tf_idf(counts: csr_array, weights: Floats) -> csr_array:
     return csr_array((values, counts.indices, counts.indptr), counts.shape)
 
 
-def _runs(symbols: Hashes, longest: int) -> list[Hashes]:
+def hashed_runs(symbols: Hashes, longest: int) -> list[Hashes]:
+    """The hash of every run of symbols, for each length from 1."""
     runs = [symbols * _MIXER]
     for length in range(1, longest):
         previous = runs[-1][:-1]

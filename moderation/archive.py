@@ -11,11 +11,16 @@ from tempfile import TemporaryFile
 
 import orjson
 from aiokafka import ConsumerRecord
+from more_itertools import sliced
 
 from veristream.errors import SettingsError
 from veristream.events import Label, Post
+from veristream.models.claims.letters import Grams, grams
+from veristream.models.claims.models import ClaimModels
+from veristream.models.claims.passages import sentences
 from veristream.models.images import decode
 from veristream.models.samples import Picture, Sample
+from veristream.pipeline.claims.nearest import ByLetters
 from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement
 from veristream.pipeline.matching.known import KnownPosts
 from veristream.pipeline.profiles import ProfileCache
@@ -26,6 +31,7 @@ from veristream.stream.kafka.reader import TopicReader
 from veristream.stream.kafka.records import Record
 
 Place = tuple[bytes, int]  # a key on a partition
+REWORDED, FEWEST_RUNS = 0.6, 12  # the cosine of two texts' rare letters, if they have enough to tell
 
 
 async def _records(settings: TopicSettings) -> AsyncIterator[tuple[ConsumerRecord, Judgement | None]]:
@@ -71,11 +77,15 @@ async def export(settings: TopicSettings, file: Path) -> Counter[Label]:
                     images = [b64decode(image.base64 or "") for image in post.images]
                     groups.add(judgement, post, images)
                     row = post.model_dump(mode="json", exclude_none=True) | {
-                        "images": [{"path": _save(image, folder)} for image in images],
+                        "images": [
+                            {"path": _save(data, folder)} | ({"alt": image.alt} if image.alt else {})
+                            for image, data in zip(post.images, images, strict=True)
+                        ],
                         "label": judgement.label,
                     }
                     rows.write(orjson.dumps(row) + b"\n")
                     counts[judgement.label] += 1
+            groups.join_rewordings()
             rows.seek(0)  # only now are the groups known, since a later post can join two
             for row in map(orjson.loads, rows):
                 out.write(orjson.dumps(row | {"group": groups.sets[row["id"]]}) + b"\n")
@@ -100,6 +110,8 @@ class _Groups:
 
         self.sets = DisjointSet()
         self._known = KnownPosts()
+        self._letters = ClaimModels().letters
+        self._texts: list[tuple[str, Grams]] = []
 
     def add(self, judgement: Judgement, post: Post, images: list[bytes]) -> None:
         self.sets.add(post.id)
@@ -108,6 +120,19 @@ class _Groups:
         ):
             self.sets.merge(other, post.id)
         self._known.add(judgement.model_copy(update={"label": "fake"}))  # only fakes have near matches
+        for text in (post.text, post.body):
+            found = self._letters.telling(grams(" ".join(sentences(text))))
+            if len(found) >= FEWEST_RUNS:
+                self._texts.append((post.id, found))
+
+    def join_rewordings(self) -> None:
+        """By letters alone, so that an export needs no model."""
+        index = ByLetters()
+        for some in sliced(self._texts, 1000):
+            index.add([found for _, found in some], self._letters)
+            ours, theirs, _ = index.cosines(self._letters.rows([found for _, found in some]), REWORDED)
+            for one, other in zip(ours.tolist(), theirs.tolist(), strict=True):
+                self.sets.merge(some[one][0], self._texts[other][0])
 
 
 async def forget(settings: Settings, posts: Collection[str], authors: Collection[str]) -> int:

@@ -1,5 +1,6 @@
 """How many posts may be in progress at once. The rest wait where they came from."""
 
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from veristream.pipeline.item import Item
@@ -15,10 +16,10 @@ ITEM_BYTES = 4096
 class Backlog(Generic[T]):
     """A post is in it from when it is read until its answer has left."""
 
-    def __init__(self, sizes: Sizes, batch_size: int) -> None:
+    def __init__(self, sizes: Callable[[], Sizes], batch_size: int) -> None:
         self.items: dict[T, int] = {}  # oldest first, with the bytes of each
         self._most = max(POSTS, 4 * batch_size)
-        self._picture_bytes = sum(3 * size.side**2 for size in sizes if not size.trimmed)  # few have borders
+        self._sizes = sizes
         self._bytes = 0
         self._downloading: set[Item] = set()
 
@@ -32,9 +33,11 @@ class Backlog(Generic[T]):
 
     def weigh(self, item: Item) -> int:
         post = item.post
-        weight = ITEM_BYTES + post.text.__sizeof__() + post.body.__sizeof__()
-        for image in post.images:
-            weight += self._picture_bytes + (image.base64 or image.url or "").__sizeof__()
+        weight = ITEM_BYTES + post.text.__sizeof__() + post.body.__sizeof__() + post.quoted.__sizeof__()
+        if post.images:
+            pixels = sum(size.most_bytes for size in self._sizes() if not size.trimmed)  # few have borders
+            for image in post.images:
+                weight += pixels + (image.base64 or image.url or "").__sizeof__() + image.alt.__sizeof__()
         return weight
 
     def add(self, item: T) -> None:

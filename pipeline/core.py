@@ -42,9 +42,8 @@ class Pipeline(Generic[T]):
             )
             for number, stage in enumerate(stages or (STAGES if classifier else PREPARING))
         ]
-        wanted = (size for each in self._runners for size in each.stage.picture_sizes)
-        self.sizes = tuple(dict.fromkeys((*wanted, *sizes)))
-        self.backlog = Backlog[T](self.sizes, classifier.batch_size if classifier else 0)
+        self._other_sizes = tuple(sizes)
+        self.backlog = Backlog[T](lambda: self.sizes, classifier.batch_size if classifier else 0)
         self._finished: list[Item] = []
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
@@ -58,10 +57,17 @@ class Pipeline(Generic[T]):
         for each in self._runners:
             await each.close()
 
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """At which pictures are wanted now."""
+        wanted = (size for each in self._runners for size in each.stage.picture_sizes)
+        return tuple(dict.fromkeys((*wanted, *self._other_sizes)))
+
     def submit(self, items: Sequence[T]) -> None:
         """Start posts on their way. One that already has an error comes straight out."""
+        sizes = self.sizes
         for item in items:
-            item.sizes = self.sizes
+            item.sizes = sizes
         self._advance(0, list(items))
 
     async def take(self, *, wait: bool = True) -> list[T]:

@@ -1,6 +1,6 @@
 """Running the pipeline from plain code, with the posts coming out in the order in which they went in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from itertools import takewhile
 
@@ -9,20 +9,25 @@ from more_itertools import constrained_batches
 from veristream.models.images import Size
 from veristream.pipeline.backlog import T
 from veristream.pipeline.core import Pipeline
-from veristream.pipeline.stage import Resources
+from veristream.pipeline.stage import Resources, Stage
 from veristream.pipeline.tasks import BackgroundLoop
 
 STEP_POSTS, STEP_BYTES = 32, 4 * 2**20  # handed over at a time
 
 
-def in_order(items: Iterable[T], resources: Resources, sizes: Iterable[Size] = ()) -> Iterator[T]:
+def in_order(
+    items: Iterable[T],
+    resources: Resources,
+    sizes: Iterable[Size] = (),
+    stages: Sequence[type[Stage]] | None = None,
+) -> Iterator[T]:
     """Read `items` on the caller's thread, as far ahead as the backlog allows. Closes the media loader."""
     finished: set[T] = set()
     exits = AsyncExitStack()
 
     async def start() -> Pipeline[T]:
         await exits.enter_async_context(resources.media)
-        return await exits.enter_async_context(Pipeline[T](resources, sizes=sizes))
+        return await exits.enter_async_context(Pipeline[T](resources, stages, sizes=sizes))
 
     async def step(new: Iterable[T], *, wait: bool) -> list[T]:
         """Submit posts, and return the oldest ones if they have finished."""

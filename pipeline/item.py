@@ -31,6 +31,7 @@ class Item(Sample):
     sizes: Sizes = ()  # at which its pictures are wanted
     decoded: list[Decoded] = field(default_factory=list)
     lost_images: Sequence[ImageError] = ()
+    picture_words: str = ""  # read from its pictures
     score: Score | None = None
     findings: list[Finding] = field(default_factory=list)
     signals: Signals = field(default_factory=dict)
@@ -55,5 +56,7 @@ class Item(Sample):
     def cost(self) -> int:
         """Roughly the work of scoring it. A short text is 1."""
         post = self.post
-        text = len(post.text or post.body) // TEXT_CHARS_A_UNIT + len(post.body) // BODY_CHARS_A_UNIT
+        text = (len(post.text or post.body) + len(post.quoted)) // TEXT_CHARS_A_UNIT + len(
+            post.body
+        ) // BODY_CHARS_A_UNIT
         return 1 + text + len(self.decoded)

@@ -183,9 +183,8 @@ class ComputingRunner:
         name = f"canary-{time.time_ns()}"  # it never repeats, so no cache can answer in the stage's place
         item = Item(Post(id="canary", text=name), access=Access.READ)
         if sizes := self.stage.picture_sizes:
-            item.decoded = [
-                {one: Picture(name, np.zeros((one.side, one.side, 3), np.uint8)) for one in sizes}
-            ]
+            black = {one: one.held(np.zeros((one.side, one.side, 3), np.uint8)) for one in sizes}
+            item.decoded = [{one: Picture(name, pixels) for one, pixels in black.items()}]
         try:
             self.stage.run([item])
         except Exception as error:

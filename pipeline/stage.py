@@ -1,7 +1,7 @@
 """What a stage is, and what it may use."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from veristream.codes import Failure
@@ -9,8 +9,10 @@ from veristream.models.classifier import Classifier
 from veristream.models.images import Size
 from veristream.pipeline.item import Item
 from veristream.pipeline.media.loader import MediaLoader
+from veristream.settings.parts import OcrSettings
 
 if TYPE_CHECKING:
+    from veristream.pipeline.claims.matcher import Matcher
     from veristream.pipeline.matching.known import KnownPosts
     from veristream.pipeline.profiles import ProfileCache
 
@@ -23,6 +25,8 @@ class Resources:
     classifier: Classifier | None = None
     profiles: "ProfileCache | None" = None
     known: "KnownPosts | None" = None
+    matcher: "Matcher | None" = None
+    ocr: OcrSettings = field(default_factory=OcrSettings)
 
 
 class Stage(ABC):

@@ -33,13 +33,17 @@ def read_post(record: Mapping[str, Any], *, paths: bool = False) -> tuple[Post, 
     post_id = required(record, "id", values.identifier)
     text = _text(record, "text", faults)
     body = _text(record, "body", faults)
+    quoted = _text(record, "quoted", faults) if "quoted" in record else ""
     images = _images(record.get("images"), paths, faults)
-    if not (text or body or images or over_limit(faults)):
+    if not (text or body or quoted or images or over_limit(faults)):
         causes = "".join(f"; {cause}" for cause in faults.values())
         raise PostError(Failure.EMPTY_POST, f"no text and no image{causes}", post_id)
     created_at = _optional(record.get("created_at"), "created_at", values.time, faults)
     author = read_author(record.get("author"), faults)
-    return Post(id=post_id, text=text, body=body, images=images, created_at=created_at, author=author), faults
+    post = Post(
+        id=post_id, text=text, body=body, quoted=quoted, images=images, created_at=created_at, author=author
+    )
+    return post, faults
 
 
 def read_author(value: object, faults: Faults) -> Author | None:
@@ -76,15 +80,15 @@ def _optional(value: object, name: str, read: Callable[[object], T], faults: Fau
         return None
 
 
-def _text(record: Mapping[str, Any], name: str, faults: Faults) -> str:
+def _text(record: Mapping[str, Any], name: str, faults: Faults, most: int = limits.TEXT_CHARS) -> str:
     value = record.get(name)
     if not isinstance(value, str):
         return _optional(value, name, values.text, faults) or ""
     if not value or value.isspace():
         return ""
-    if len(value) > limits.TEXT_CHARS:
-        faults[Degraded(f"{name}_over_limit")] = f"{name} is cut at {limits.TEXT_CHARS} characters"
-    return values.text(value[: limits.TEXT_CHARS])
+    if len(value) > most:
+        faults[Degraded(f"{name}_over_limit")] = f"{name} is cut at {most} characters"
+    return values.text(value[:most])
 
 
 def _images(value: object, paths: bool, faults: Faults) -> list[Image]:
@@ -98,7 +102,7 @@ def _images(value: object, paths: bool, faults: Faults) -> list[Image]:
 
 
 def _image(item: object, paths: bool, faults: Faults) -> Image | None:
-    """Return an image with exactly one field set. A `data:` URL becomes `base64`."""
+    """Return an image with exactly one source set. A `data:` URL becomes `base64`."""
     if isinstance(item, str):
         item = {"path" if paths and "://" not in item[:12] and item[:5].lower() != "data:" else "url": item}
     if not isinstance(item, dict):
@@ -124,5 +128,5 @@ def _image(item: object, paths: bool, faults: Faults) -> Image | None:
     elif kind != "base64" and len(value) > limits.URL_CHARS:
         faults[Degraded.IMAGE_URL_OVER_LIMIT] = f"an image's {kind} is over {limits.URL_CHARS} characters"
     else:
-        return Image(**{kind: value})
+        return Image(**{kind: value}, alt=_text(item, "alt", faults, limits.ALT_CHARS) or None)
     return None

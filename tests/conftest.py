@@ -9,6 +9,8 @@ import pytest
 from cheap import cheap_classifier
 from harness import DEFAULT_SIZE_LIMIT, CheapWorker
 
+from veristream.models.claims.models import ClaimModels
+from veristream.pipeline.claims.matcher import Matcher
 from veristream.settings import Settings
 from veristream.stream.client import Client
 from veristream.stream.kafka.topics import create_topics
@@ -19,14 +21,28 @@ for name in [name for name in os.environ if name.startswith("VERISTREAM_")]:
 
 
 def pytest_collection_modifyitems(items):
-    """A test is quick unless it needs the broker or is marked slow."""
+    """A test is quick unless it needs the broker or the matcher, or is marked slow."""
     for item in items:
-        if "kafka" not in item.fixturenames and not item.get_closest_marker("slow"):
+        if "claim_models" not in item.fixturenames and not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
+def claim_models():
+    """Prepared here once, or the first worker to need them would keep its test waiting."""
+    models = ClaimModels()
+    models.prepare()
+    return models
+
+
+@pytest.fixture
+def matcher(claim_models):
+    with Matcher(claim_models) as matcher:
+        yield matcher
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory, claim_models):
     properties = DEFAULT_SIZE_LIMIT | {"group.min.session.timeout.ms": 1000}
     with Kafka(tmp_path_factory.mktemp("kafka"), properties=properties) as server:
         yield server

@@ -17,3 +17,4 @@ class Row:
     degraded: list[Degraded] = field(default_factory=list)
     origin: str = ""  # the file or folder that it came from
     line: int = 0
+    matches: list[str] | None = None  # the ids of the fact-checks that it repeats, if the file says

@@ -19,6 +19,13 @@ _NAMES = {
     "pr_auc": "PR AUC",
     "calibration_error": "Calibration error",
 }
+_MATCH_NAMES = {
+    "map_at_5": "MAP@5",
+    "first_right": "First citation is right",
+    "cites_any": "Cite any fact-check",
+    "held": "Held for one",
+    "flagged": "Flagged for one",
+}
 
 
 def headline(figures: Figures) -> str:
@@ -83,11 +90,28 @@ def notes(figures: Figures) -> list[str]:
     return [*lines, *figures.get("warnings", ())]
 
 
+def match_lines(figures: Figures) -> list[str]:
+    rows = [["Posts", "Count", *_MATCH_NAMES.values()]]
+    for kind, name in (("listed", "that repeat a listed claim"), ("others", "that do not")):
+        if part := figures.get(kind):
+            cells = (
+                f"{part[key]:.4f} ({_interval(part, key)})" if key in part else "" for key in _MATCH_NAMES
+            )
+            rows.append([name, f"{part['rows']:,}", *cells])
+    lines = table(list(zip(*rows, strict=True))).splitlines()
+    if absent := figures["not_on_the_list"]:
+        lines.append(f"Rows whose fact-checks are not on the list, left out: {absent:,}.")
+    return lines
+
+
 def as_lines(figures: Figures) -> list[str]:
+    matching = match_lines(figures["matches"]) if "matches" in figures else []
+    if "rows" not in figures:
+        return matching
     tables = [
         line for rows in (metric_table, decision_table) for line in ("", *table(rows(figures)).splitlines())
     ]
-    return [headline(figures), *tables, "", *notes(figures)]
+    return [headline(figures), *tables, "", *notes(figures), *(matching and ["", *matching])]
 
 
 def _listing(title: str, items: list[str]) -> list[str]:

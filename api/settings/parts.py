@@ -24,6 +24,17 @@ class Topics(NamedTuple):
     feedback: str | None = None
     judgements: str | None = None
     replay: str | None = None
+    fact_checks: str | None = None
+
+    @property
+    def required(self) -> list[str]:
+        """Those that a worker cannot start without."""
+        return [name for name in self._replace(fact_checks=None) if name]
+
+    @property
+    def compacted(self) -> list[str]:
+        """Those that hold state, and never expire."""
+        return [name for name in (self.judgements, self.fact_checks) if name]
 
 
 class _Names(BaseModel, frozen=True):
@@ -79,6 +90,7 @@ class TopicSettings(KafkaSettings, frozen=True):
     feedback_topic: Name = ""
     judgements_topic: Name = ""
     replay_topic: Name = ""
+    fact_checks_topic: Name = ""
     start: Literal["earliest", "latest"] | Moment | None = None  # for a group without offsets
     until: Moment | None = None  # where a shadow worker or `rescore` ends
 
@@ -112,6 +124,7 @@ class TopicSettings(KafkaSettings, frozen=True):
             feedback=None if self.judgements_topic == OFF else side(self.feedback_topic, "feedback"),
             judgements=side(self.judgements_topic, "judgements"),
             replay=side(self.replay_topic, "replay-verdicts"),
+            fact_checks=side(self.fact_checks_topic, "fact-checks"),
         )
 
     @property
@@ -178,6 +191,13 @@ class ModelSettings(BaseModel, frozen=True):
     model: str = "default"
     engine: Literal["auto", "reference", "plain", "int8", "cuda"] = "auto"
     may_flag: bool = True
+
+
+class OcrSettings(BaseModel, frozen=True):
+    """Reading the words in pictures."""
+
+    ocr: bool = True
+    ocr_models: Names = []  # recognisers for other scripts
 
 
 class HealthSettings(BaseModel, frozen=True):

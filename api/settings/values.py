@@ -42,9 +42,15 @@ def _map(value: Any) -> Any:
     return parse_fields(_list(value)) if isinstance(value, str | list) else value
 
 
+def span(text: str) -> timedelta | None:
+    """Read `90m`, `2h` or `7d`."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text)
+    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
+
+
 def _ago(value: Any) -> Any:
-    if isinstance(value, str) and (span := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", value)):
-        return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: float(span[1])})
+    if isinstance(value, str) and (back := span(value)) is not None:
+        return datetime.now(UTC) - back
     return datetime.now(UTC) if value == "now" else value
 
 

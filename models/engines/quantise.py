@@ -1,29 +1,22 @@
-"""Turns an encoder into two int8 ONNX graphs. It has its own process, so that a worker never loads torch.
+"""Turns an encoder into two int8 ONNX graphs.
 
 No scale depends on a batch: each is either fixed, from ranges that training measured, or one token's own.
 Weights take 7 bits, since processors without VNNI overflow on 8; all processors then run the same graph.
 """
 
-import logging
-import os
-import sys
-import threading
-import time
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
-from veristream.errors import BundleError
 from veristream.models.batches import Batch, TextLayout
 from veristream.models.bundle import EncoderSpec, Weights
 from veristream.models.encoder import DualEncoder
 from veristream.models.engines.plain import PlainEngine
+from veristream.models.engines.prepared import prepare
 from veristream.models.tensors import Hardware
 
 WEIGHT_STEPS = 63
@@ -56,6 +49,12 @@ def measure_ranges(encoder: DualEncoder, batches: Sequence[Batch]) -> Weights:
     return ranges
 
 
+def rounded_rows(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a matrix in whole steps, and each row's step."""
+    scale = weight.abs().amax(1).clamp(min=1e-8) / WEIGHT_STEPS
+    return (weight / scale[:, None]).round(), scale
+
+
 class Int8Linear(nn.Module):
     """With `step`, inputs are rounded to that fixed step. Without it, a token is scaled by its own peak."""
 
@@ -65,8 +64,7 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, mean: Tensor, step: float | None) -> None:
         super().__init__()
-        scale = weight.abs().amax(1).clamp(min=1e-8) / WEIGHT_STEPS
-        rounded = (weight / scale[:, None]).round()
+        rounded, scale = rounded_rows(weight)
         self.register_buffer("weight", rounded.T.to(torch.int8).contiguous())
         self.register_buffer("scale", scale)
         self.register_buffer(
@@ -166,24 +164,5 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
         )
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    try:
-        export(
-            EncoderSpec.model_validate_json(sys.argv[1]),
-            safetensors.numpy.load(sys.stdin.buffer.read()),
-            Path(sys.argv[2]),
-        )
-    except BundleError as error:
-        print(error)
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(1)
+    prepare(lambda spec, weights, folder: export(EncoderSpec.model_validate_json(spec), weights, folder))

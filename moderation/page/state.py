@@ -64,7 +64,8 @@ class PageState:
 
     def _show(self, new: FlaggedPost) -> None:
         if Rank.of(new).replaces(Rank.of(self.posts.setdefault(new.post_id, new))):
-            new.post.text, new.post.body = _cut(new.post.text), _cut(new.post.body)
+            post = new.post
+            post.text, post.body, post.quoted = _cut(post.text), _cut(post.body), _cut(post.quoted)
             self.posts[new.post_id] = new
         at = new.scored_at.timestamp()
         self._first_seen[new.post_id] = min(at, self._first_seen.get(new.post_id, at))

@@ -1,4 +1,4 @@
-"""Finding 256-bit codes that differ in few bits."""
+"""Finding binary codes that differ in few bits."""
 
 import hashlib
 import sys
@@ -35,17 +35,40 @@ def _near_by_faiss(codes: Codes, known: Codes, radius: int) -> Neighbours:
     return faiss.rev_swig_ptr(result.distances, count).copy(), faiss.rev_swig_ptr(result.labels, count).copy()
 
 
-def _near_by_numpy(codes: Codes, known: Codes, radius: int) -> Neighbours:
+def _nearest_by_faiss(codes: Codes, known: Codes, count: int) -> NDArray[np.int64]:
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    rows: NDArray[np.int64] = faiss.knn_hamming(codes, known, count)[1]
+    return rows
+
+
+def _distances(codes: Codes, known: Codes) -> NDArray[np.uint16]:
     """Slower, and for macOS, where the OpenMP runtimes of Faiss and torch cannot share a process."""
     words = known.view(np.uint64).T
     distances = np.zeros((len(codes), len(known)), np.uint16)
     for ours, theirs in zip(np.ascontiguousarray(codes).view(np.uint64).T, words, strict=True):
         distances += np.bitwise_count(ours[:, None] ^ theirs)
+    return distances
+
+
+def _near_by_numpy(codes: Codes, known: Codes, radius: int) -> Neighbours:
+    distances = _distances(codes, known)
     near = distances <= radius
     return distances[near], near.nonzero()[1]
 
 
+def _nearest_by_numpy(codes: Codes, known: Codes, count: int) -> NDArray[np.int64]:
+    return np.argpartition(_distances(codes, known), count)[:, :count]
+
+
 _near = _near_by_numpy if sys.platform == "darwin" else _near_by_faiss
+_nearest = _nearest_by_numpy if sys.platform == "darwin" else _nearest_by_faiss
+
+
+def nearest_codes(codes: Codes, known: Codes, count: int) -> NDArray[np.int64]:
+    """The rows of `known` that are among the `count` nearest to any of `codes`."""
+    return np.arange(len(known)) if len(known) <= count else np.unique(_nearest(codes, known, count))
 
 
 class Index(Generic[T]):

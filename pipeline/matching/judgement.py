@@ -10,11 +10,11 @@ from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 
 from veristream.codes import CONTENT_MISSING
 from veristream.events import Event, Feedback, Image, Label, Post, Source, digest
-from veristream.models.images import as_jpeg, decode, from_base64
-from veristream.models.samples import Picture, Sample
+from veristream.models.images import decode, from_base64, jpeg_within
+from veristream.models.samples import Sample
 from veristream.pipeline.matching.index import CODE_BYTES
 from veristream.pipeline.matching.sketch import Sketches
-from veristream.pipeline.matching.wording import KEPT_CHARS, Wording
+from veristream.pipeline.matching.wording import KEPT_ALT_CHARS, KEPT_CHARS, KEPT_QUOTED_CHARS, Wording
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,8 @@ class Fingerprint(Event):
 
     wording: str | None
     """A hash of the normalised text. Null if part of the post went unread, so that nothing is its copy."""
-    claims: list[Packed]
+    claims: list[Packed] = Field(default_factory=list)
+    """Unused. Release 0.1.0 kept word stems here."""
     pictures: list[Packed]
     trimmed: list[Packed | None] | None = None
     """Each picture without its bars or frame, if it has any. Null in the records of release 0.1.0."""
@@ -52,13 +53,12 @@ class Fingerprint(Event):
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        wording, sketches = Wording(sample.post), [Sketches(one.pixels).each for one in sample.pictures]
+        wording, sketches = Wording(sample.post), [Sketches(one.pixels) for one in sample.pictures]
         return cls(
             wording=wording.key if fully_read(sample) else None,
-            claims=[claim.pack() for claim in wording.claims()],
-            pictures=[whole.pack() for whole, *_ in sketches],
+            pictures=[one.each[0].pack() for one in sketches],
             files=[picture.key for picture in sample.pictures],
-            trimmed=[rest[0].pack() if rest else None for _, *rest in sketches],
+            trimmed=[_trimmed(one) for one in sketches],
         )
 
 
@@ -112,11 +112,8 @@ class Judgement(Event):
             return []
         trimmed = self.fingerprint.trimmed
         if trimmed is None:
-            kept = (
-                Sketches(decode(from_base64(image.base64 or ""), KEPT_SIDE)).each
-                for image in self.post.images
-            )
-            trimmed = [rest[0].pack() if rest else None for _, *rest in kept]
+            kept = (decode(from_base64(image.base64 or ""), KEPT_SIDE) for image in self.post.images)
+            trimmed = [_trimmed(Sketches(pixels)) for pixels in kept]
         return [[one for one in pair if one] for pair in zip_longest(self.fingerprint.pictures, trimmed)]
 
     def kept_post(self) -> Post | None:
@@ -159,20 +156,20 @@ class Judgement(Event):
             return None
 
 
+def _trimmed(sketches: Sketches) -> bytes | None:
+    return sketches.each[1].pack() if sketches.each[1:] else None
+
+
 def _kept(sample: Sample) -> Post:
-    post = sample.post
+    post, pictures = sample.post, sample.pictures
+    copies = (jpeg_within(one.pixels, KEPT_PICTURE_BYTES // len(pictures)) for one in pictures)
+    alts = (image.alt[:KEPT_ALT_CHARS] if image.alt and fully_read(sample) else None for image in post.images)
     return Post(
         id=post.id,
         text=post.text[:KEPT_CHARS],
         body=post.body[:KEPT_CHARS],
-        images=[_copy(picture, KEPT_PICTURE_BYTES // len(sample.pictures)) for picture in sample.pictures],
+        quoted=post.quoted[:KEPT_QUOTED_CHARS],
+        images=[Image(base64=b64encode(jpeg).decode(), alt=next(alts, None)) for jpeg in copies],
         created_at=post.created_at or sample.at,
         author=sample.authors[0] if sample.authors else post.author,  # the profile that the model saw
     )
-
-
-def _copy(picture: Picture, most_bytes: int) -> Image:
-    for quality in (90, 60, 10):
-        if len(jpeg := as_jpeg(picture.pixels, quality)) <= most_bytes:
-            break
-    return Image(base64=b64encode(jpeg).decode())

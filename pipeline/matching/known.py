@@ -10,12 +10,14 @@ from typing import get_args
 
 from veristream.codes import Reason, over_limit
 from veristream.events import Label, Post, Signals, Source
+from veristream.models.claims.likeness import CLAIM_CHARS
+from veristream.models.claims.passages import sentences
 from veristream.models.samples import Picture, Sample
-from veristream.pipeline.matching import wording
+from veristream.pipeline.claims.index import Claim, ClaimIndex
 from veristream.pipeline.matching.index import Index
 from veristream.pipeline.matching.judgement import Judgement, fully_read
 from veristream.pipeline.matching.sketch import RADIUS, Sketches
-from veristream.pipeline.matching.tone import CLAIM_WORDS
+from veristream.pipeline.matching.tone import CLAIM_WORDS, telling_words
 from veristream.pipeline.matching.wording import KEPT_CHARS, Wording
 
 CANDIDATES = 3  # compared closely, for each text or picture
@@ -51,15 +53,15 @@ class Match:
 
 
 class KnownPosts:
-    """One thread may add and remove while another matches."""
+    """One thread may add and remove while another matches. `claims` is kept filled with the fakes' words."""
 
-    def __init__(self) -> None:
+    def __init__(self, claims: ClaimIndex | None = None) -> None:
+        self._claims = claims
         self.entries: dict[bytes, KnownPost] = {}  # by the key of their record
         self._lock = RLock()
         self._records = Counter[tuple[str, Label]]()
         self._by_wording = defaultdict[tuple[str | None, Label], dict[KnownPost, None]](dict)
         self._pictures = {label: Index[tuple[KnownPost, bytes]](RADIUS) for label in LABELS}
-        self._fake_claims = Index[tuple[KnownPost, bytes]](wording.RADIUS)
 
     def key(self, post_id: str, content_hash: str) -> bytes:
         """Where the judgement of this version of a post is, or belongs."""
@@ -87,12 +89,12 @@ class KnownPosts:
             stored_at,
             judgement.source,
         )
-        claims: list[bytes] = []
+        claims: list[str] = []
         if label and (post := judgement.post) and (fingerprint := judgement.fingerprint):
             words, whole = Wording(post), max(len(post.text), len(post.body)) < KEPT_CHARS
             entry.wording = words.key if whole and fingerprint.wording is not None else fingerprint.wording
             entry.tone, entry.pictures = words.tone(label), judgement.sketches()
-            claims, entry.files = (fingerprint.claims, None) if label == "fake" else ([], fingerprint.files)
+            claims, entry.files = (_claims(post), None) if label == "fake" else ([], fingerprint.files)
         with self._lock:
             if (earlier := self.entries.get(key)) and earlier.rank > entry.rank:
                 return
@@ -102,8 +104,10 @@ class KnownPosts:
                 self._records[author or "", label] += bool(author)
                 self._by_wording[entry.wording, label][entry] = None
                 parts = [(self._pictures[label], packed) for picture in entry.pictures for packed in picture]
-                parts += [(self._fake_claims, packed) for packed in claims]
                 entry.indexed = [(index, index.add(packed, (entry, packed))) for index, packed in parts]
+            if self._claims is not None:
+                for number, claim in enumerate(claims):
+                    self._claims.put((key, number), Claim(entry.post_id, claim))
 
     def remove(self, key: bytes) -> None:
         with self._lock:
@@ -118,6 +122,9 @@ class KnownPosts:
             for index, number in entry.indexed:
                 index.remove(number)
             entry.indexed.clear()
+            if self._claims is not None:
+                self._claims.remove((key, 0))
+                self._claims.remove((key, 1))
 
     def track_record(self, post: Post) -> Signals:
         """How many of the author's posts moderators labelled each way, if any."""
@@ -128,7 +135,7 @@ class KnownPosts:
         return counts if any(counts.values()) else {}
 
     def match(self, sample: Sample, trimmed: Sequence[Picture] = ()) -> Match | None:
-        """The judged post that this one copies, else the closest fake whose text or picture it reuses.
+        """The judged post that this one copies, else the closest fake whose words or picture it reuses.
 
         `trimmed` are its pictures without borders, if they were cut from larger ones than the sample has.
         """
@@ -191,16 +198,20 @@ class KnownPosts:
         # The very same words, but in another tone or with other pictures.
         if (same := self._by_wording.get((words.key, "fake"))) and words.telling_words >= CLAIM_WORDS:
             yield Match(next(iter(same)), Reason.TEXT_OF_KNOWN_FAKE, 1.0)
-        for claim in words.claims() if self._fake_claims else ():
-            for entry, packed in islice(self._fake_claims.near(claim.codes), CANDIDATES):
-                if (overlap := claim.compare(packed)) and words.telling_words >= CLAIM_WORDS:
-                    yield Match(entry, Reason.TEXT_OF_KNOWN_FAKE, overlap)
         for sketch in sketches:
             for entry, packed in islice(self._pictures["fake"].near(sketch.codes), CANDIDATES):
                 if likeness := sketch.compare([packed]):
                     yield Match(entry, Reason.PICTURE_OF_KNOWN_FAKE, likeness.closeness)
                     if not every:
                         return
+
+
+def _claims(post: Post) -> list[str]:
+    """The start of a fake, and the middle of its article: either end may be what all a site's pages say."""
+    middle = max(0, (len(post.body) - CLAIM_CHARS) // 2) if post.text else 0
+    body = post.body[middle:].partition(" ")[2] if middle else post.body
+    heads = (part[: 4 * CLAIM_CHARS] for part in (post.text, body))
+    return [head for head in heads if telling_words(" ".join(sentences(head))) >= CLAIM_WORDS]
 
 
 def _sketches(sample: Sample, trimmed: Sequence[Picture]) -> list[Sketches]:

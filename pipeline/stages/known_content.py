@@ -39,6 +39,7 @@ class KnownContent(ComputingStage):
             if match := None if item.labelled else self._known.match(sample, item.pictures_at(TRIMMED)):
                 known, (decision, final) = match.entry, ASKS[match.reason]
                 item.signals |= {"match_post_id": known.post_id, "match_closeness": round(match.closeness, 3)}
+                item.findings = [one for one in item.findings if one.reason not in ASKS]  # a mere rewording
                 item.findings.append(
                     Finding(match.reason, decision, final=final, basis=(known.post_id, known.rank))
                 )

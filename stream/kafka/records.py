@@ -14,8 +14,9 @@ from veristream.stream.kafka.aiokafka_fixes import UnreadableBatch
 
 RECORD_BYTES = 900_000  # under Kafka's default of 1 MiB, with room for a key and a header
 EXCERPT_BYTES = 1000
-CUT_CHARS = 50_000  # two such texts and all image URLs fit, even at six bytes a character
-CUT_URL_CHARS = 2000
+# At these lengths a post and its citations fit, even at six bytes a character.
+CUT_CHARS = 25_000  # of the text, the body and `quoted`
+CUT_IMAGE_CHARS = 1000  # of an image's URL and its description
 RUN = "run"
 RUN_BYTES = 256
 
@@ -61,26 +62,30 @@ def run_of(message: ConsumerRecord) -> bytes | None:
 
 
 def verdict_record(topic: str, verdict: Verdict, headers: Headers = ()) -> Record:
-    """A verdict holds nothing of its post but the id, whose length the parser limits."""
+    """A verdict holds nothing of its post but the id, and the parsers limit that and its citations."""
     return Record(topic, verdict.post_id.encode(), encode(verdict), headers)
 
 
 def flagged_record(topic: str, verdict: Verdict, post: Post) -> Record:
     """A verdict with its post, less inline images. A post that would not fit is cut, and marked so."""
 
-    def value(chars: int | None, url_chars: int | None) -> bytes:
+    def value(chars: int | None, image_chars: int | None) -> bytes:
         shown = Post(
             id=post.id,
             text=post.text[:chars],
             body=post.body[:chars],
-            images=[Image(url=image.url and image.url[:url_chars]) for image in post.images],
+            quoted=post.quoted[:chars],
+            images=[
+                Image(url=image.url and image.url[:image_chars], alt=image.alt and image.alt[:image_chars])
+                for image in post.images
+            ],
             created_at=post.created_at,
             author=post.author,
         )
         return encode(FlaggedPost(**verdict.__dict__ | {"post": shown, "post_cut": chars is not None}))
 
     whole = value(None, None)
-    fitting = whole if len(whole) <= RECORD_BYTES else value(CUT_CHARS, CUT_URL_CHARS)
+    fitting = whole if len(whole) <= RECORD_BYTES else value(CUT_CHARS, CUT_IMAGE_CHARS)
     return Record(topic, verdict.post_id.encode(), fitting)
 
 

@@ -67,7 +67,7 @@ async def create_topics(
         async with admin(settings) as client:
             for name in missing:
                 roomy = name in (topics.posts, topics.feedback, topics.judgements)
-                configs = durable | (compact if name == topics.judgements else {})
+                configs = durable | (compact if name in topics.compacted else {})
                 topic = partial(NewTopic, name, partitions if name in busy else 1, replicas, None)
                 await _create(client, [topic(configs | size) for size in (_SIZES if roomy else [{}])])
         async with asyncio.timeout(30):

@@ -55,12 +55,12 @@ async def keep_within(settings: TopicSettings, folder: Path, most_bytes: int) ->
 
 
 async def delete_oldest(settings: TopicSettings) -> None:
-    """Delete the oldest quarter of each topic, but no judgement and nothing that a worker has yet to read."""
+    """Delete the oldest quarter of each topic, but no label, fact-check or record that is still unread."""
     topics, group = settings.topics, settings.group_id
     readers = {topics.posts: group, topics.authors: f"{group}-authors", topics.feedback: f"{group}-feedback"}
     with kafka_errors("Cannot delete old records"):
         async with admin(settings) as client:
-            for topic in (topic for topic in topics if topic and topic != topics.judgements):
+            for topic in (topic for topic in topics if topic and topic not in topics.compacted):
                 async with TopicReader(settings, topic, until="end") as reader:
                     cuts = {tp: start + (reader.ends[tp] - start) // 4 for tp, start in reader.starts.items()}
                 if topic in readers:

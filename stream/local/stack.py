@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from veristream.errors import ServiceError, SettingsError
+from veristream.events import FactCheck
 from veristream.pipeline.tasks import in_background
 from veristream.settings import Settings
 from veristream.settings.parts import DEFAULT_HTTP
 from veristream.settings.values import OFF, split_address
+from veristream.stream import fact_checks
 from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import disk
 from veristream.stream.local.kafka import Kafka
@@ -59,11 +61,13 @@ class Stack:
             "The worker", [sys.executable, *program, "worker"], None, env=environment(settings)
         )
 
-    def run(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Start the worker and, once it is ready, do `work`. Raises if a server stops meanwhile."""
+    def run(self, work: Callable[[], Awaitable[None]], checks: Mapping[str, FactCheck] | None = None) -> None:
+        """Add `checks`, start the worker and, once it is ready, do `work`. Raises if a server stops."""
 
         async def supervised() -> None:
             await create_topics(self.settings, partitions=PARTITIONS)
+            if checks and self.settings.topics.fact_checks:
+                await fact_checks.add(self.settings, checks, "demo")
             await self._start_worker()
             async with in_background(self._supervise()):
                 await work()

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from veristream.errors import InputError, PostError, VeristreamError
+from veristream.errors import InputError, PostError, ServiceError, VeristreamError
 from veristream.events import Author, Post
 from veristream.models.classifier import Classifier
 from veristream.pipeline.profiles import ProfileCache
 from veristream.settings import Settings
 from veristream.sources.field_map import mapped
 from veristream.sources.parser import Parser
+from veristream.stream.fact_checks import stored
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import TopicReader
 from veristream.stream.kafka.records import value_of
@@ -37,6 +38,8 @@ async def check(settings: Settings) -> AsyncIterator[CheckResult]:
         yield (kafka := await _attempt("kafka", _kafka(settings)))
         if kafka.ok:
             yield await _attempt("topics", _topics(settings))
+            if settings.topics.fact_checks:
+                yield await _attempt("claims", _fact_checks(settings))
             if count := await _input_partitions(settings):
                 yield await _attempt("group", _group(settings, count))
                 yield await _attempt("posts", _posts(settings))
@@ -65,9 +68,17 @@ async def _input_partitions(settings: Settings) -> int:
 
 
 async def _topics(settings: Settings) -> str:
-    found = await require_topics(settings, *settings.topics)
+    found = await require_topics(settings, *settings.topics.required)
     async with Producer(settings):  # an idempotent producer starts only if it may write
         return ", ".join(f"{name} ({count})" for name, count in sorted(found.items()))
+
+
+async def _fact_checks(settings: Settings) -> str:
+    """A worker runs without them, so that is no failure."""
+    try:
+        return f"{len(await stored(settings)):,} fact-checks on {settings.topics.fact_checks}"
+    except ServiceError as error:
+        return f"fact-checks are off: {error}"
 
 
 async def _group(settings: Settings, count: int) -> str:
@@ -89,13 +100,13 @@ async def _model(loading: asyncio.Future[Classifier]) -> str:
 async def _posts(settings: Settings) -> str:
     """Say which fields the newest messages have. Fail if most would be dead letters."""
     fields, degraded, dead, paths = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
-    parser, matched = Parser(settings.fields), set[str]()
+    parser, plain, matched = Parser(settings.fields), Parser(), set[str]()
     async with TopicReader(settings, settings.topics.posts, until="end", last=SAMPLE) as reader:
         async for messages in reader:
             for message in (message for message in messages if message.value is not None):
                 record = {}
                 try:
-                    record = Parser().decode(value_of(message))
+                    record = plain.decode(value_of(message))
                     matched.update(mapped(record, parser.fields))
                     post, codes = parser.post(message.value)
                     fields.update(_present(post))

@@ -10,6 +10,7 @@ from typing import Self
 from aiokafka import ConsumerRecord
 
 from veristream.errors import ImageError, ServiceError
+from veristream.pipeline.claims.index import ClaimIndex
 from veristream.pipeline.matching.judgement import Judgement
 from veristream.pipeline.matching.known import KEY_MARK, KnownPost, KnownPosts
 from veristream.settings.parts import KafkaSettings
@@ -30,9 +31,9 @@ RETRY_SECONDS = 60.0
 class JudgementLog:
     """Keeps `known` up to date with the topic."""
 
-    def __init__(self, settings: KafkaSettings, topic: str) -> None:
+    def __init__(self, settings: KafkaSettings, topic: str, claims: ClaimIndex) -> None:
         self.topic = topic
-        self.known = KnownPosts()
+        self.known = KnownPosts(claims)
         self._settings = settings
         self._unerased: dict[int, float] = {}  # the time of each partition's last deletion
         self._follower = TopicFollower(

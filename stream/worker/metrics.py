@@ -36,6 +36,8 @@ class Metrics:
         self.stalled = gauge("stalled_seconds", "Time without progress while work waits, or without Kafka")
         self.ready = gauge("ready", "1 when the model is warm and the worker is in its group")
         self.redis_up = gauge("redis_up", "0 while Redis is configured and cannot be used")
+        self.fact_checks = gauge("fact_checks", "Fact-checks on this worker's list")
+        self.claims_waiting = gauge("claims_waiting", "Claims that are not yet found by their meaning")
         self.batch_size = histogram("batch_size", "Posts in a batch", [2**n for n in range(10)])
         self.score = histogram("score", "Scores", [n / 20 for n in range(1, 21)])
         seconds = histogram("stage_seconds", "Time that a batch spends in a stage", SECONDS, "stage")

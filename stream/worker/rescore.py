@@ -82,13 +82,13 @@ async def _rescore(
         await delivery.idle()
 
     try:
-        await require_topics(settings, *settings.topics)
+        await require_topics(settings, *settings.topics.required)
         troubled = await _troubled(settings, start, only)
         async with (
             TopicReader(
                 settings, settings.topics.posts, start=start, until=settings.until or "end"
             ) as reader,
-            open_parts(settings, model, Metrics()) as parts,
+            open_parts(settings, model, Metrics(), whole_list=True) as parts,
             in_background(parts.delivery.publish(result.add)),
         ):
             await feed(parts.delivery, reader)

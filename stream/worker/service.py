@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from veristream.errors import ServiceError, SettingsError, VeristreamError
+from veristream.errors import BundleError, ServiceError, SettingsError, VeristreamError
+from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.pipeline.tasks import Work, in_background, run_loop
 from veristream.settings import Settings
@@ -43,6 +44,14 @@ def run_worker(
         raise SettingsError("Only a shadow worker and `veristream rescore` end at a time")
     gc.set_threshold(GC_ALLOCATIONS)
     run_loop(Worker(settings, classifier, feedback).run())
+
+
+def _prepare(models: ClaimModels) -> None:
+    """Ahead of need, so that the first fact-check or label counts within seconds."""
+    try:
+        models.prepare()
+    except (BundleError, OSError) as error:
+        log.warning("A fact-check or a label `fake` will stop this worker, unless this is mended: %s", error)
 
 
 class Worker:
@@ -82,7 +91,7 @@ class Worker:
         model = load_model(settings, self._classifier)
         try:
             async with serve_health(settings, metrics, live=self._live, ready=self._ready) as address:
-                found = await require_topics(settings, *settings.topics)
+                found = await require_topics(settings, *settings.topics.required)
                 first = await first_offsets(settings, found[settings.topics.posts])
                 async with open_parts(settings, model, metrics) as parts:
                     name = model.result().model
@@ -90,6 +99,8 @@ class Worker:
                         {"name": name.name, "version": name.version, "shadow": settings.shadow}
                     )
                     log.info("Scoring with %s %s. Health and metrics: %s", name.name, name.version, address)
+                    if settings.topics.compacted:
+                        threading.Thread(target=_prepare, args=[parts.matcher.models], daemon=True).start()
                     self._partitions = Partitions(settings, parts.delivery, first)
                     await self._work(parts, self._partitions)
         finally:

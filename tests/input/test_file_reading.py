@@ -287,7 +287,7 @@ def test_memory_is_flat_in_the_length_of_a_file(folder, name):
 
 def test_the_examples_are_clean(folder):
     samples = folder.samples(folder.read(POSTS, "required"))
-    assert (len(samples), sum(len(sample.pictures) for sample in samples), folder.warnings) == (10, 6, [])
+    assert (len(samples), sum(len(sample.pictures) for sample in samples), folder.warnings) == (14, 7, [])
 
 
 def test_fakeddit_reads_one_as_true_and_finds_its_images(folder):

@@ -9,7 +9,12 @@ from veristream import events
 from veristream.pipeline.matching.judgement import Judgement
 
 FOLDER = Path(__file__).parents[2] / "docs" / "schemas"
-READ = {"post": events.Post, "author": events.Author, "feedback": events.Feedback}
+READ = {
+    "post": events.Post,
+    "author": events.Author,
+    "feedback": events.Feedback,
+    "fact-check": events.FactCheck,
+}
 WRITTEN = {
     "verdict": events.Verdict,
     "flagged-post": events.FlaggedPost,

@@ -90,7 +90,9 @@ def test_demo_answers_every_post_of_a_file(tmp_path):
     # Settings meant for a real cluster stay out of it.
     result = veristream(Settings(kafka_tls=True, shadow="next"), "demo", tmp_path / "posts.jsonl")
     assert result.returncode == 0, result.stderr
-    assert sorted(line.split()[0] for line in result.stdout.splitlines()[1:]) == ["allow", "dead", "flag"]
+    lines = result.stdout.splitlines()[1:]
+    assert sorted(line.split()[0] for line in lines if line[0] != " ") == ["allow", "dead", "flag"]
+    assert sum("An automatic check found" in line for line in lines) == 1
     assert "\x1b" not in result.stdout
 
 

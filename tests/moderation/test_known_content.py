@@ -95,19 +95,6 @@ def test_retyped_text_is_a_copy(text):
     assert outcome(knowing(judgement("fake", CLAIM)), sample(text)) == ("flag", "match")
 
 
-@pytest.mark.parametrize(
-    ("judged", "new"),
-    [
-        (CLAIM, "A shark was seen swimming on a flooded Houston motorway, outside"),
-        (CLAIM, "No, sharks are not swimming on the flooded motorway outside Houston"),
-        ("市政府宣布明天起自来水全部停止供应三个月", "紧急 市政府宣布明天起自来水全部停止供应三个月了"),
-    ],
-)
-def test_a_reworded_fake_is_only_raised_to_review(judged, new):
-    found = verdict(knowing(judgement("fake", judged)), sample(new))
-    assert (found.decision, found.reasons) == ("review", ["text_of_known_fake"])
-
-
 def test_a_fakes_picture_alone_is_only_raised_to_review():
     known = knowing(judgement("fake", CLAIM, inline(scene(1))))
     found = verdict(known, sample("This picture is a montage", inline(scene(2)), reposted(scene(1))))
@@ -191,13 +178,15 @@ def test_the_latest_label_counts_once_in_any_order(labels, data):
     record = {"author_fake_posts": int(last == "fake"), "author_real_posts": int(last == "real")}
     assert known.track_record(sample("other", author="u").post) == (record if last else {})
     assert (known.match(sample(CLAIM)) is not None) == (last is not None)
-    assert (known.match(sample(f"{CLAIM} today")) is not None) == (last == "fake")
+    assert (known.match(sample(f"{CLAIM}?")) is not None) == (last == "fake")
 
 
 def test_the_largest_post_makes_a_judgement_that_kafka_takes():
     noise = np.random.default_rng(0).integers(0, 256, (KEPT_SIDE, KEPT_SIDE, 3), np.uint8)
     text = "\x01" * limits.TEXT_CHARS
-    post = Post(id="p", text=text, body=text, images=[{"base64": "x"}] * limits.IMAGES)
+    post = Post(
+        id="p", text=text, body=text, quoted=text, images=[{"base64": "x", "alt": text}] * limits.IMAGES
+    )
     feedback = Feedback(id="f", at=NOW, post_id="p", label="fake")
     assert (
         len(encode(Judgement.of(feedback, Sample(post, [Picture("", noise)] * limits.IMAGES)))) < RECORD_BYTES
@@ -211,7 +200,6 @@ def test_fingerprints_that_users_have_stored_stay_valid():
     post = Post(id="p", text=CLAIM, images=[{"base64": "x"}])
     found = Fingerprint.of(Sample(post, [Picture("", np.dstack([grey] * 3))]))
     assert found.wording == "96071ac7e1a2261fd68ea903e2a9490c"
-    assert found.claims[0][:8].hex() == "9d6725b1198fea7c"
     assert (int.from_bytes(found.pictures[0][:16]) ^ 0x4616E94BAB095D4583209AAD6BBE6F37).bit_count() < 6
 
 
@@ -308,6 +296,24 @@ def test_both_searches_find_the_same_codes():
         sorted(zip(*near(known[:7], known, 108), strict=True)) for near in (index._near_by_numpy, index._near)
     ]
     assert found[0] == found[1] and len(found[0]) > 50
+
+
+def test_both_searches_find_codes_as_near():
+    known = np.random.default_rng(0).integers(0, 256, (3000, 48), np.uint8)
+    found = [
+        np.sort(np.take_along_axis(index._distances(known[:7], known), nearest(known[:7], known, 9), 1))
+        for nearest in (index._nearest_by_numpy, index._nearest)
+    ]
+    assert np.array_equal(*found) and not found[0][:, 0].any()
+
+
+def test_a_real_label_covers_no_other_quote_or_description():
+    known, picture = knowing(judgement("real", "fake snow", inline(scene(1)))), inline(scene(1))
+    assert outcome(known, sample("fake snow", picture)) == ("allow", "match")
+    assert outcome(known, sample("fake snow", picture | {"alt": CLAIM})) == ("flag", "model")
+    quoting = sample("fake snow", picture)
+    quoting.post.quoted = CLAIM
+    assert outcome(known, quoting) == ("flag", "model")
 
 
 def test_a_real_screenshot_vouches_only_for_the_same_file():

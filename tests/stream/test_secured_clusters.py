@@ -18,7 +18,7 @@ from veristream.settings import Settings
 from veristream.stream.kafka.topics import create_topics, describe
 from veristream.stream.local import Kafka, Listener, Redis, free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("claim_models")
 
 SECRET = "s3cret-sesame"
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -131,7 +131,25 @@ def test_everything_works_with_the_least_acls_and_no_secret_is_shown(
     read(secured.admin, "dead-letters", 2)
     wait_for(lambda: caught_up(secured.admin))
     assert worker.terminate() == 0
+    assert worker.output.count("grant Read on it") == 1
     assert SECRET not in worker.output + "".join(run.stdout + run.stderr for run in runs)
+
+
+def test_fact_checks_need_only_read_and_a_worker_runs_without_it(secured, start_worker):
+    def grant(operation):
+        rule = ["--add", "--allow-principal=User:worker", f"--operation={operation}", "--topic=own-checks"]
+        secured.kafka.tool(
+            "org.apache.kafka.tools.AclCommand", f"--bootstrap-server={secured.kafka.bootstrap}", *rule
+        )
+
+    admin = secured.admin.replace(fact_checks_topic="own-checks")
+    asyncio.run(create_topics(admin))
+    assert veristream(admin, "fact-checks", "add", "-", input="claim\nThe moon is hollow").returncode == 0
+    for operation, listed in (("Describe", 0), ("Read", 1)):
+        grant(operation)
+        worker = start_worker(secured.worker, fact_checks_topic="own-checks")
+        assert (worker.metric("fact_checks"), worker.output.count("grant Read on it")) == (listed, 1 - listed)
+        assert worker.terminate() == 0
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_second_worker_takes_a_free_port_on_loopback_and_logs_json(settings, t
 def test_topics_creates_only_what_is_missing(bare_settings):
     administer(bare_settings, lambda admin: admin.create_topics([NewTopic(bare_settings.topics.posts, 1, 1)]))
     lines = veristream(bare_settings, "topics", "--set", "review_topic=off").stdout.splitlines()
-    assert [line.split()[0] for line in lines] == ["exists", *["created"] * 7]
+    assert [line.split()[0] for line in lines] == ["exists", *["created"] * 8]
 
 
 def test_check_names_the_fields_that_it_finds_and_changes_nothing(settings, redis):
@@ -157,7 +157,7 @@ def test_a_shadow_scores_live_traffic_into_its_own_topics(settings, client, star
         ("1", "2", 9),
     }
     assert [letter["post_id"] for letter in read_json(shadow, shadow.topics.dead_letters)] == ["bad"]
-    assert [len(read(settings, topic)) for topic in settings.topics[1:]] == [1, 0, 0, 0, 0, 0, 0, 0]
+    assert [len(read(settings, topic)) for topic in settings.topics[1:]] == [1, 0, 0, 0, 0, 0, 0, 0, 0]
     assert sum(committed(settings).values()) == len(Redis(port=redis.port).keys(f"{settings.prefix}*")) == 1
 
 

@@ -77,13 +77,15 @@ def _sources(path: Path, columns: list[str], fields: Paths) -> dict[str, list[tu
 def _value(name: str, cell: str, inner: str) -> Any:
     if inner:
         return lookup(_structure(cell), inner)
-    if name in ("text", "body"):
+    if name in ("text", "body", "quoted"):
         return cell
     cell = cell.strip()
-    if name in ("images", "author") and not isinstance(found := _structure(cell), str):
+    if name in ("images", "author", "matches") and not isinstance(found := _structure(cell), str):
         return found
     if name == "images":
         return [one.strip(" ,;") for part in cell.split("|") for one in _BEFORE_URL.split(part) if one]
+    if name == "matches":
+        return [one for one in re.split(r"\s*[|,;]\s*", cell) if one]
     # pandas writes a column of integers with gaps as floats.
     return cell.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(cell) else cell or None
 

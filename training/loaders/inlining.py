@@ -53,4 +53,7 @@ def inline_images(original: Post, max_bytes: int) -> tuple[Post, list[ImageError
 
 
 def _with_images(post: Post, images: list[Image]) -> Post:
-    return Post(**{name: getattr(post, name) for name in Post.model_fields} | {"images": list(images)})
+    described = [
+        new.model_copy(update={"alt": old.alt}) for new, old in zip(images, post.images, strict=True)
+    ]
+    return Post(**{name: getattr(post, name) for name in Post.model_fields} | {"images": described})

@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from more_itertools import chunked
 
 from veristream.codes import Failure
 from veristream.errors import ImageError, InputError, PostError, SettingsError
@@ -20,7 +22,9 @@ from veristream.pipeline.in_order import in_order
 from veristream.pipeline.item import Item
 from veristream.pipeline.media.files import DownloadCache
 from veristream.pipeline.media.loader import MediaLoader
-from veristream.pipeline.stage import Resources
+from veristream.pipeline.stage import Resources, Stage
+from veristream.pipeline.stages import READING
+from veristream.settings.parts import OcrSettings
 from veristream.sources import values
 from veristream.sources.parser import Parser
 from veristream.sources.posts import Faults, read_author
@@ -30,6 +34,9 @@ from veristream.training.loaders.labels import HINT, LabelWords
 from veristream.training.loaders.tally import Tally
 from veristream.training.loaders.text import RawRow
 from veristream.training.rows import Row
+
+if TYPE_CHECKING:
+    from veristream.pipeline.claims.matcher import Matcher
 
 Labels = Literal["required", "optional", "ignored"]
 
@@ -96,22 +103,36 @@ class Reader:
             self.tally.rows[None] += 1
             yield author
 
-    def verdicts(self, rows: Iterable[Row], classifier: Classifier) -> Iterator[tuple[Row, Item, Verdict]]:
+    def verdicts(
+        self,
+        rows: Iterable[Row],
+        classifier: Classifier,
+        matcher: "Matcher | None" = None,
+        ocr: OcrSettings | None = None,
+    ) -> Iterator[tuple[Row, Item, Verdict]]:
         """Run the rows through every stage, and yield them in order. One without a verdict is a bad line."""
-        for item in self._run(rows, classifier):
+        for item in self._run(rows, self._resources(classifier, matcher, ocr)):
             assert item.verdict
             yield item.row, item, item.verdict
 
+    def nearest(
+        self, rows: Iterable[Row], matcher: "Matcher", count: int, ocr: OcrSettings | None = None
+    ) -> Iterator[tuple[Row, list[str]]]:
+        """Yield each row with the ids of its nearest fact-checks."""
+        for items in chunked(self._run(rows, self._resources(None, matcher, ocr), stages=READING), 64):
+            found = matcher.cores.map(lambda one: matcher.nearest(one.post, one.picture_words, count), items)
+            yield from zip((item.row for item in items), found, strict=True)
+
     def samples(self, rows: Iterable[Row], picture: PictureFormat) -> Iterator[tuple[Row, Sample]]:
         """As `verdicts`, but only the stages before the model. `picture` is a classifier's."""
-        for item in self._run(rows, None, picture.size):
+        for item in self._run(rows, self._resources(), [picture.size]):
             pictures = item.pictures_at(picture.size)
             yield item.row, Sample(item.post, pictures, item.authors, item.degraded, item.at)
 
     def previews(self, images: list[Image], side: int) -> list[Picture]:
         """Return those images that can be read, in their own shapes and at most `side` pixels long."""
         size = Size(side, square=False)
-        [item] = in_order([Item(Post(id="preview", images=images))], self._resources(None), [size])
+        [item] = in_order([Item(Post(id="preview", images=images))], self._resources(), [size])
         return item.pictures_at(size)
 
     def inlined(self, row: Row, max_bytes: int = 900_000, *, counted: bool = False) -> Post:
@@ -123,21 +144,33 @@ class Reader:
                 self._lost_image(row, error)
         return post
 
-    def _resources(self, classifier: Classifier | None) -> Resources:
-        return Resources(MediaLoader(self._image_hosts, files=DownloadCache(self._cache)), classifier)
+    def _resources(
+        self,
+        classifier: Classifier | None = None,
+        matcher: "Matcher | None" = None,
+        ocr: OcrSettings | None = None,
+    ) -> Resources:
+        media = MediaLoader(self._image_hosts, files=DownloadCache(self._cache))
+        return Resources(media, classifier, matcher=matcher, ocr=ocr or OcrSettings())
 
-    def _run(self, rows: Iterable[Row], classifier: Classifier | None, *sizes: Size) -> Iterator[_RowItem]:
+    def _run(
+        self,
+        rows: Iterable[Row],
+        resources: Resources,
+        sizes: Iterable[Size] = (),
+        stages: Sequence[type[Stage]] | None = None,
+    ) -> Iterator[_RowItem]:
         items = (
             _RowItem(
                 row.post, authors=row.sharers, degraded=list(row.degraded), at=row.post.created_at, row=row
             )
             for row in rows
         )
-        for item in in_order(items, self._resources(classifier), sizes):
+        for item in in_order(items, resources, sizes, stages):
             row = item.row
             for error in item.lost_images:
                 self._lost_image(row, error)
-            if item.verdict or (item.has_content and not item.error):
+            if item.verdict or ((item.has_content or (stages and row.post.quoted)) and not item.error):
                 yield item
             else:
                 self.tally.rows[row.label] -= 1
@@ -155,7 +188,9 @@ class Reader:
             if not values.absent(given):
                 problem = f"unknown label {str(given)[:40]!r}: {HINT}"
             elif labels == "required":
-                problem = "no label"
+                problem = "no label" + (
+                    ": to score `matches`, pass --fact-checks" if "matches" in record.values else ""
+                )
         if problem:
             self._bad(where, line, label, problem)
             return None
@@ -178,7 +213,16 @@ class Reader:
         self.tally.images[label] += len(post.images)
         group = record.values.get("group")
         group = None if values.absent(group) else str(group).removesuffix(".0")
-        return Row(post, label, group, record.sharers, list(faults), where, line)
+        return Row(
+            post,
+            label,
+            group,
+            record.sharers,
+            list(faults),
+            where,
+            line,
+            _matches(record.values.get("matches")),
+        )
 
     def _lost_image(self, row: Row, error: ImageError) -> None:
         self.tally.missing_images[row.label] += 1
@@ -195,6 +239,12 @@ class Reader:
         if seen <= NOTES_OF_A_KIND:
             last = " (more like this are not shown)" if seen == NOTES_OF_A_KIND else ""
             self._warn(f"{_place(origin, line)}: {cause}{last}")
+
+
+def _matches(value: object) -> list[str] | None:
+    if values.absent(value):
+        return None
+    return [str(one).removesuffix(".0") for one in (value if isinstance(value, list) else [value])]
 
 
 def _place(origin: str, line: int) -> str:

@@ -55,7 +55,14 @@ class RawRow:
 
 @contextmanager
 def open_lines(path: Path, encoding: str | None) -> Iterator[Iterator[Line]]:
-    """Yield the numbered lines of a file, a gzipped file or, for `-`, standard input."""
+    """As `open_text`, in numbered lines."""
+    with open_text(path, encoding) as text:
+        yield enumerate(_capped(text), 1)
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Open a file, a gzipped file or, for `-`, standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             stream = cast(io.BufferedReader, file)
@@ -66,7 +73,7 @@ def open_lines(path: Path, encoding: str | None) -> Iterator[Iterator[Line]]:
                 raise InputError(f"{path} is {kind}: save it as CSV UTF-8 or JSON Lines, or their gzip")
             codec = encoding or json.detect_encoding(start)
             with io.TextIOWrapper(stream, codec, errors="surrogateescape") as text:
-                yield enumerate(_capped(text), 1)
+                yield text
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 

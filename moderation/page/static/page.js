@@ -45,7 +45,7 @@ function picture(verdict, number) {
 function card(verdict) {
   const article = document.querySelector("#post").content.firstElementChild.cloneNode(true);
   const part = (selector) => article.querySelector(selector);
-  const { text, body, images, author } = verdict.post;
+  const { text, body, quoted, images, author } = verdict.post;
   const label = verdict.reasons.find((code) => code.startsWith("labelled_"))?.slice("labelled_".length) ?? "";
   const signals = Object.entries(verdict.signals).map(([name, value]) =>
     `${name.replaceAll("_", " ")} ${typeof value === "number" ? +value.toFixed(2) : value}`);
@@ -55,6 +55,9 @@ function card(verdict) {
   part(".verdict").append(...summary(verdict));
   part(".text").textContent = text;
   part(".body").textContent = body;
+  part(".quoted").textContent = quoted;
+  part(".quoted").hidden = !quoted;
+  part(".explanation").textContent = verdict.explanation;
   part("details").hidden = !body;
   part(".about").textContent = [verdict.post_id, author?.id && `by ${author.id}`, ...signals].filter(Boolean).join(" · ");
   part(".pictures").append(...images.map((_, number) => picture(verdict, number)));

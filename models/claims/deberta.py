@@ -1,0 +1,107 @@
+"""DeBERTa (He et al., 2021) for one pair of texts, with weights trained on natural language inference.
+
+transformers' own class needs `torch.jit.script`, which torch has dropped. This one also computes the
+positions' keys and queries once, where that one does it for every pair.
+"""
+
+import math
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+from veristream.models.claims.tokens import ENTAILMENT, PAIR_TOKENS
+from veristream.models.hub import WEIGHTS, base_file, reaching
+
+LAYERS, HEADS, HEAD_WIDTH = 12, 12, 64
+EXACT, BUCKETS, FARTHEST = 128, 256, 511  # distances past EXACT share buckets, on a log scale
+SCALE = (3 * HEAD_WIDTH) ** -0.5
+
+
+class Checkpoint:
+    def __init__(self) -> None:
+        with reaching(ENTAILMENT.name):
+            self._tensors = load_file(base_file(ENTAILMENT.name, ENTAILMENT.revision, WEIGHTS))
+
+    def tensor(self, name: str) -> Tensor:
+        return self._tensors.pop(name).float()
+
+    def linear(self, name: str) -> nn.Linear:
+        layer = nn.Linear(1, 1, device="meta")
+        self._fill(layer, name)
+        return layer
+
+    def norm(self, name: str) -> nn.LayerNorm:
+        layer = nn.LayerNorm(HEADS * HEAD_WIDTH, 1e-7)
+        self._fill(layer, f"{name}.LayerNorm")
+        return layer
+
+    def _fill(self, layer: nn.Module, name: str) -> None:
+        for part in ("weight", "bias"):
+            setattr(layer, part, nn.Parameter(self.tensor(f"{name}.{part}"), requires_grad=False))
+
+
+def by_head(x: Tensor) -> Tensor:
+    """[tokens, width] -> [heads, tokens, head width]"""
+    return x.reshape(-1, HEADS, HEAD_WIDTH).transpose(0, 1)
+
+
+class Layer(nn.Module):
+    def __init__(self, saved: Checkpoint, name: str, distances: Tensor) -> None:
+        super().__init__()
+        self.query, self.key, self.value = (
+            saved.linear(f"{name}.attention.self.{part}_proj") for part in ("query", "key", "value")
+        )
+        self.mix = saved.linear(f"{name}.attention.output.dense")
+        self.mix_norm = saved.norm(f"{name}.attention.output")
+        self.widen = saved.linear(f"{name}.intermediate.dense")
+        self.narrow = saved.linear(f"{name}.output.dense")
+        self.norm = saved.norm(f"{name}.output")
+        self.distance_keys = nn.Buffer(by_head(self.key(distances)).mT.contiguous())
+        self.distance_queries = nn.Buffer(by_head(self.query(distances)).mT.contiguous())
+
+    def forward(self, x: Tensor, near: Tensor, distance: Tensor) -> Tensor:
+        """Equation 4: content to content, content to position, and position to content."""
+        q, k, v = by_head(self.query(x)), by_head(self.key(x)), by_head(self.value(x))
+        scores = q @ k.mT + (q @ self.distance_keys.index_select(2, near)).gather(2, distance)
+        scores = scores + (k @ self.distance_queries.index_select(2, near)).gather(2, distance.mT).mT
+        attended = ((scores * SCALE).softmax(2) @ v).transpose(0, 1).flatten(1)
+        x = self.mix_norm(x + self.mix(attended))
+        output: Tensor = self.norm(x + self.narrow(gelu(self.widen(x))))
+        return output
+
+
+class Entailment(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        saved = Checkpoint()
+        self.words: nn.Module = nn.Embedding.from_pretrained(
+            saved.tensor("deberta.embeddings.word_embeddings.weight")
+        )
+        self.norm = saved.norm("deberta.embeddings")
+        buckets = saved.norm("deberta.encoder")(saved.tensor("deberta.encoder.rel_embeddings.weight"))
+        distances = buckets[[BUCKETS + _bucket(number) for number in range(1 - PAIR_TOKENS, PAIR_TOKENS)]]
+        self.layers = nn.ModuleList(
+            Layer(saved, f"deberta.encoder.layer.{number}", distances) for number in range(LAYERS)
+        )
+        self.pool, self.classify = saved.linear("pooler.dense"), saved.linear("classifier")
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """[tokens] -> [3 + 768]: the logits of entailed, neutral and contradicted, and their input."""
+        tokens = ids.shape[0]
+        places = torch.arange(tokens)
+        near = torch.arange(2 * tokens - 1) + (PAIR_TOKENS - tokens)  # the distances that occur
+        distance = (places[:, None] - places + (tokens - 1)).expand(HEADS, -1, -1)
+        x = self.norm(self.words(ids))
+        for layer in self.layers:
+            x = layer(x, near, distance)
+        pooled = gelu(self.pool(x[:1]))
+        return torch.cat([self.classify(pooled), pooled], 1)[0]
+
+
+def _bucket(distance: int) -> int:
+    if abs(distance) <= EXACT:
+        return distance
+    far = math.log(abs(distance) / EXACT) / math.log(FARTHEST / EXACT) * (EXACT - 1)
+    return int(math.copysign(math.ceil(far) + EXACT, distance))

@@ -1,0 +1,1 @@
+"""Finding the listed claims that a post repeats."""

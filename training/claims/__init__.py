@@ -1,0 +1,1 @@
+"""Training the claim matcher: `python -m veristream.training.claims DATA FOLDER`."""
