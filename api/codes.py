@@ -11,6 +11,7 @@ class Reason(StrEnum):
     RAISED_SCORE = auto()
     NO_SCORE = auto()
     UNFAMILIAR = auto()
+    ABSTAINED = auto()
     FLAGGING_OFF = auto()
     PARTLY_UNREAD = auto()
 

@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import SiglipConfig, SiglipModel
+from transformers import BertConfig, BertModel, SiglipConfig, SiglipModel
 
 from veristream.events import Post
 from veristream.models.batches import TextLayout, image_batch
@@ -31,6 +31,8 @@ from veristream.models.cores import usable_cores
 from veristream.models.efnd.network import Efnd
 from veristream.models.encoder import DualEncoder
 from veristream.models.engines.choice import torch_engine
+from veristream.models.fusion.coverage import BANDS, languages
+from veristream.models.meanings import SETTING, open_meanings
 from veristream.pipeline.in_order import in_order
 from veristream.pipeline.item import Item
 from veristream.pipeline.media.decoders import Decoders
@@ -38,6 +40,7 @@ from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.stage import Resources
 
 WORDS = [f"w{number}" for number in range(5000)]
+MINILM = {"vocab_size": 250_037, "hidden_size": 384, "intermediate_size": 1536}
 TOLERANCE = 0.05  # of an embedding's length
 SPARE_BYTES = 100 * 2**20
 
@@ -50,7 +53,16 @@ def random_default(folder):
     tokenizer.save(str(folder / "base" / "tokenizer.json"))
     default = Bundle.open("default")
     spec = default.manifest.encoder.model_copy(update={"base": str(folder / "base"), "revision": None})
-    manifest = default.manifest.model_copy(update={"encoder": spec})
+    BertModel(BertConfig(**MINILM)).save_pretrained(folder / "sentences")
+    pieces = [
+        (piece, -1.0) for piece in ("<s>", "<pad>", "</s>", "<unk>", *(f"\u2581{word}" for word in WORDS))
+    ]
+    Tokenizer(models.Unigram(pieces, 3)).save(str(folder / "sentences" / "tokenizer.json"))
+    # The made-up words are of no language, and a post that the model abstains on would cost nothing.
+    cells = [f"{language} {band}" for language in (*languages().labels, "und") for band in BANDS]
+    head = default.manifest.head | {"coverage": {"cells": cells}}
+    head[SETTING] = head[SETTING] | {"name": str(folder / "sentences")}
+    manifest = default.manifest.model_copy(update={"encoder": spec, "head": head})
     return Bundle.write(folder / "model", manifest, {part: default.weights(part) for part in default.parts})
 
 
@@ -99,7 +111,13 @@ def parity(bundle, engine):
         error, uncaptured = difference(fast.run(batches), expected), getattr(fast, "uncaptured", 0)
         print(f"{name}: {fast.name} differs by {error:.4f}; {uncaptured} shapes were not captured")
         passed &= error <= TOLERANCE and not uncaptured
-    return passed
+    texts = [(text, text[:20]) for _, text in made_up(50, 0)]
+    fast, exact = (
+        open_meanings(bundle.manifest.head, bundle.weights("meaning"), name).of(texts)
+        for name in (engine, "reference")
+    )
+    print(f"sentence encoder: differs by {(error := difference(fast.values(), exact.values())):.4f}")
+    return passed and error <= TOLERANCE
 
 
 def short_of_memory(bundle):

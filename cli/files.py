@@ -40,6 +40,10 @@ FLAGS = {
         "--encoding", "NAME", "For a file that is neither UTF-8 nor UTF-16, such as cp1252."
     ),
 }
+Ordinary = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="A sample of everyday traffic, which counts as real. Repeatable."),
+]
 TO_SEND = ("field", "encoding")
 TO_SCORE = (*TO_SEND, "image_host")
 LABELLED = (*TO_SCORE, "fake", "real")

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,6 +43,10 @@ ReportPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write one HTML file with curves and the worst mistakes.")
 ]
 KeepSeen = Annotated[bool, typer.Option("--keep-seen", help="Also count rows that the model was trained on.")]
+By = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Also give the figures for each value of this column. Repeatable."),
+]
 
 
 @app.command()
@@ -76,16 +81,21 @@ def evaluate(
     predictions: PredictionsPath = None,
     report: ReportPath = None,
     keep_seen: KeepSeen = False,
+    by: By = None,
+    ordinary: files.Ordinary = None,
 ) -> None:
     """Measure a model on labelled posts, or with --fact-checks the matching on posts that have `matches`."""
     from veristream.training.evaluation import Evaluation
     from veristream.training.match_evaluation import DEPTH, MatchEvaluation
 
-    _check_outputs(sources, predictions, report)
-    rows = files.started(reader.rows(sources, "optional" if checks else "required"))
-    model, matches = _classifier(settings), MatchEvaluation(checks.keys())
+    _check_outputs([*sources, *(ordinary or ())], predictions, report)
+    labelled = files.started(reader.rows(sources, "optional" if checks else "required"))
+    rows = chain(labelled, files.started(reader.rows(ordinary or (), "ordinary")))
+    model, matches = _classifier(settings), MatchEvaluation(checks.keys(), by or ())
     with matching(checks) as matcher, _predictions(predictions) as out, _counter("Scored") as tick:
-        evaluation = Evaluation(model.thresholds, model.trained_on, keep_seen=keep_seen, predictions=out)
+        evaluation = Evaluation(
+            model.thresholds, model.trained_on, keep_seen=keep_seen, predictions=out, by=by or ()
+        )
         for row, item, verdict in reader.verdicts(rows, model, matcher, settings):
             if matcher:
                 nearest = matcher.nearest(item.post, item.picture_words, DEPTH) if row.matches else []
@@ -126,6 +136,7 @@ def replay(
     predictions: PredictionsPath = None,
     report: ReportPath = None,
     keep_seen: KeepSeen = False,
+    by: By = None,
 ) -> None:
     """Measure the running workers on labelled posts, through Kafka. --model names what they serve."""
     import asyncio
@@ -141,7 +152,9 @@ def replay(
     samples = reader.samples(files.started(reader.rows(sources, "required")), KEYS_ONLY)
     with _predictions(predictions) as out, _counter("Answered") as tick:
         thresholds = bundle.manifest.policy
-        evaluation = Evaluation(thresholds, bundle.trained_on, keep_seen=keep_seen, predictions=out)
+        evaluation = Evaluation(
+            thresholds, bundle.trained_on, keep_seen=keep_seen, predictions=out, by=by or ()
+        )
 
         def add(row: "Row", verdict: "Verdict") -> None:
             evaluation.add(row, verdict)

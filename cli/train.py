@@ -1,14 +1,16 @@
-"""The commands that make models: train, calibrate and papers."""
+"""The commands that make models: train, learn, calibrate and papers."""
 
+import json
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from veristream.cli import files
-from veristream.cli.options import with_settings
+from veristream.cli.options import KAFKA, with_settings
 from veristream.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -58,10 +60,7 @@ def train(
         int, typer.Option(min=0, help="Rows kept for one picture in a group; 0 keeps all.")
     ] = 5,
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    ordinary: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Harmless posts, labelled real, to allow. Repeatable."),
-    ] = None,
+    ordinary: files.Ordinary = None,
     distil: Annotated[
         Path | None,
         typer.Option(
@@ -109,6 +108,37 @@ def train(
     for name, figures in validation.items():
         files.warn(f"Validation, {name}: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
     _written(bundle)
+
+
+@app.command()
+@with_settings(*KAFKA, "model", "engine")
+@files.with_reader(*files.LABELLED)
+def learn(
+    reader: "Reader",
+    settings: "Settings",
+    out: Out,
+    sources: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Default: the moderators' labels on the cluster."),
+    ] = None,
+    ordinary: files.Ordinary = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Correct a model with moderators' labels, and say whether the result is better."""
+    import asyncio
+
+    from veristream.models.bundle import Bundle
+    from veristream.moderation.archive import export
+    from veristream.training import learning
+
+    with TemporaryDirectory() as folder:
+        if not sources:
+            asyncio.run(export(settings, exported := Path(folder) / "labels.jsonl"))
+        result = learning.learn(
+            reader, sources or [exported], out, settings.model, settings.engine, ordinary or ()
+        )
+    print(json.dumps(result, indent=2) if as_json else "\n".join(learning.as_lines(result)))
+    _written(Bundle.open(out))
 
 
 @app.command()

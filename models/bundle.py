@@ -20,7 +20,7 @@ from veristream.errors import BundleError
 from veristream.events import ModelId, digest
 from veristream.models.thresholds import Thresholds
 
-FORMAT = 1
+FORMAT = 2  # the newest. Only fusion has changed, so the other architectures still write 1
 SHIPPED = Path(__file__).parent / "shipped"
 MANIFEST = "manifest.json"
 CALIBRATED_FROM = "calibrated_from"
@@ -55,7 +55,7 @@ class EncoderSpec(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT
+    format_version: int = 1
     name: str
     arch: Arch
     encoder: EncoderSpec | None = None
@@ -79,8 +79,10 @@ class Bundle:
         folder = SHIPPED / model if model in shipped else Path(model).expanduser()
         try:
             fields = orjson.loads((folder / MANIFEST).read_bytes())
-            if isinstance(fields, dict) and fields.get("format_version", FORMAT) != FORMAT:
-                raise BundleError(f"the bundle {model} needs a newer veristream: its format is not {FORMAT}")
+            if isinstance(fields, dict) and fields.get("format_version", 1) not in (1, FORMAT):
+                raise BundleError(
+                    f"the bundle {model} needs a newer veristream: this one reads formats up to {FORMAT}"
+                )
             return cls(folder, Manifest.model_validate(fields))
         except OSError:
             raise BundleError(

@@ -18,6 +18,7 @@ _PLAIN = {
     Reason.PICTURE_OF_KNOWN_FAKE: "This post has a picture from one that a moderator found to be false.",
     Reason.PARTLY_UNREAD: "This post needs a review, because part of it was too large to be checked.",
     Reason.NO_SCORE: "This post needs a review, because it could not be checked automatically.",
+    Reason.ABSTAINED: "This post was not scored, because the model has too few examples of posts like it.",
 }
 _ALLOWED = "Automatic checks found no reason to hold this post."
 _DEGREES = {Reason.HIGH_SCORE: "strongly resembles", Reason.RAISED_SCORE: "somewhat resembles"}

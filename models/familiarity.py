@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, under
-from veristream.models.pairs import Mask, product, unit
+from veristream.models.pairs import IMAGE, TEXT, Indices, Mask, Pairs, product, unit
 
 
 def letter_likeness(counts: csr_array, weights: Weights) -> Floats:
@@ -36,3 +36,11 @@ def unfamiliar(inputs: Floats | csr_array, familiar: Weights, measure: str) -> M
         familiar = under("start", familiar)
     found: Mask = np.all(strange, 0) if strange else np.zeros(inputs.shape[0], bool)
     return found
+
+
+def unfamiliar_pairs(pairs: Pairs, meanings: Floats, rows: Indices, familiar: Weights) -> Mask:
+    """Whether each of those pairs has a strange text or a strange picture."""
+    text = unfamiliar(pairs.letters[rows], familiar, "letters") | unfamiliar(meanings[rows], familiar, "text")
+    image = unfamiliar(pairs.image[rows], familiar, "image")
+    strange: Mask = (text & pairs.having(TEXT)[rows]) | (image & pairs.having(IMAGE)[rows])
+    return strange

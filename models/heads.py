@@ -1,4 +1,4 @@
-"""Scoring with a dual encoder and a head: `clip-lora` and `fusion`."""
+"""Scoring with a dual encoder and a head: `clip-lora`, and `fusion` of format 1."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from datetime import datetime
 from itertools import accumulate, groupby
 from typing import Protocol
 
-from veristream.codes import Reason
+from veristream.codes import Degraded, Reason
 from veristream.events import Signals
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights
 from veristream.models.credibility import author_signals
 from veristream.models.embeddings import Embeddings
-from veristream.models.familiarity import unfamiliar
-from veristream.models.pairs import IMAGE, TEXT, Pairs, Reading, Suspicion
+from veristream.models.familiarity import unfamiliar_pairs
+from veristream.models.pairs import Pairs, Reading, Suspicion
 from veristream.models.samples import Sample, Score
 
 PAIRS_AT_ONCE = 512  # bounds the memory that a batch of long posts with many pictures takes
@@ -71,15 +71,18 @@ class HeadScorer:
     def _judge(self, pairs: Pairs) -> list[Score]:
         scored = self._head.judge(pairs)
         logits, deciding = pairs.pool(scored.logits)
+        strange = unfamiliar_pairs(pairs, self.embeddings.meaning(pairs.text), deciding, self._familiar)
+        return [
+            pair_score(logit, pairs, scored, pair, odd, reading.degraded)
+            for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True)
+        ]
 
-        strange = unfamiliar(pairs.letters[deciding], self._familiar, "letters")
-        strange |= unfamiliar(self.embeddings.meaning(pairs.text[deciding]), self._familiar, "text")
-        strange &= pairs.having(TEXT)[deciding]
-        strange |= unfamiliar(pairs.image[deciding], self._familiar, "image") & pairs.having(IMAGE)[deciding]
 
-        scores = []
-        for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True):
-            signals, evidence = scored.explain(pair)
-            signals |= author_signals(pairs.author[pair])
-            scores.append(Score(float(logit), signals, evidence, bool(odd), reading.degraded))
-        return scores
+def pair_score(
+    logit: float, pairs: Pairs, scored: PairScores, pair: int, strange: bool, degraded: list[Degraded]
+) -> Score:
+    """A post's score, explained by the pair that decided it."""
+    signals, evidence = scored.explain(pair)
+    return Score(
+        float(logit), signals | author_signals(pairs.author[pair]), evidence, bool(strange), degraded
+    )

@@ -92,14 +92,18 @@ class Pairs:
                 for owner, window, key in rows
             ]
         )
-        self.text: Floats = np.stack([no_text if window is None else texts[window] for _, window, _ in rows])
+        self.text: Floats = np.stack(
+            [no_text if window is None else texts.get(window, no_text) for _, window, _ in rows]
+        )
         self.image: Floats = np.stack([no_image if key is None else images[key] for _, _, key in rows])
-        self.lead: Floats = np.stack([texts[one.lead] if one.body else no_text for one in readings])[
-            self.owner
-        ]
+        self._leads = [texts.get(one.lead, no_text) if one.body else no_text for one in readings]
         authors = [credibility(one.sample.authors, one.sample.at, network_start) for one in readings]
         self.author: Floats = np.stack(authors)[self.owner]
         self.starts: Indices = np.searchsorted(self.owner, np.arange(len(readings) + 1))
+
+    @cached_property
+    def lead(self) -> Floats:
+        return np.stack(self._leads)[self.owner]
 
     @cached_property
     def letters(self) -> csr_array:

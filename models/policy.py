@@ -56,7 +56,7 @@ class Policy:
             decision = "allow"  # the model reads only the author's own words, and there are none
         decided_by: DecidedBy = "model"
         verdict_id = digest(post.id, post.content_hash, self._rules, "model")
-        explanation = explain([] if decision == "allow" else reasons)
+        explanation = explain(reasons)
         citations = [finding.cites for finding in findings if finding.cites]
 
         if findings:
@@ -116,6 +116,8 @@ class Policy:
             unread = score is None and over_limit(degraded)
             return "review", [Reason.PARTLY_UNREAD if unread else Reason.NO_SCORE]
         doubts = [Reason.UNFAMILIAR] if score.unfamiliar else []
+        if score.abstained:
+            doubts, probability = [Reason.ABSTAINED], -1.0  # below any threshold
         if probability >= self._thresholds.flag:
             if not self._may_flag:
                 doubts.append(Reason.FLAGGING_OFF)

@@ -44,6 +44,7 @@ class Score:
     evidence: list[Reason] = field(default_factory=list)  # what raised the score
     unfamiliar: bool = False  # unlike anything in training
     degraded: list[Degraded] = field(default_factory=list)
+    abstained: bool = False  # training lacked fakes or real posts of this language and length
 
 
 class Scorer(Protocol):

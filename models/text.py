@@ -24,8 +24,10 @@ _NOISE = regex.compile(r"https?://[!-~]{1,200}|(?<!\w)@\w{1,30}")
 _REPEATED = regex.compile(r"(?<!\S)((?:\S{1,40}+\s){1,16}?)\1{2,}|(\D)\2{15,}")
 _SENTENCE_END = regex.compile(r"(?<=\w\w[.!?\u2026]{1,3}[\"'\u201d\u2019)]?) |(?<=[\u3002\n])")
 _ATTRIBUTES = r"""(?:\s++[\w:-]++=(?:"[^"<>]*+"|'[^'<>]*+'|[^\s<>]++))*+\s*+/?>"""
-_INLINE_TAG = regex.compile(f"</?(?:a|b|code|em|font|i|mark|small|span|strong|u){_ATTRIBUTES}", regex.I)
-_BLOCK_TAG = regex.compile(f"</?(?:br|div|h[1-6]|hr|li|ol|p|pre|ul){_ATTRIBUTES}", regex.I)
+_INLINE = "a|abbr|b|big|cite|code|em|font|i|img|ins|mark|q|small|span|strong|sub|sup|tt|u|wbr"
+_BLOCK = "article|blockquote|body|br|center|div|h[1-6]|hr|html|li|ol|p|pre|section|table|td|tr|ul"
+_INLINE_TAG = regex.compile(f"</?(?:{_INLINE}){_ATTRIBUTES}|<!--[^<>]*-->", regex.I)
+_BLOCK_TAG = regex.compile(f"</?(?:{_BLOCK}){_ATTRIBUTES}", regex.I)
 
 
 def without_tags(text: str) -> str:

@@ -16,6 +16,11 @@ class Thresholds(BaseModel, frozen=True):
     review: float = 0.6
     method: str = "not fitted"  # how the thresholds were set, in words
 
+    def logit(self, probability: float) -> float:
+        """The inverse of `probability`. A threshold above 1 gets a logit that no post reaches."""
+        probability = min(max(probability, 1e-12), 1 - 1e-12)
+        return (math.log(probability / (1 - probability)) - self.shift) / self.scale
+
     def probability(self, logit: float) -> float | None:
         if not math.isfinite(logit):
             return None

@@ -17,8 +17,8 @@ from veristream.errors import SettingsError
 from veristream.events import Label, Post
 from veristream.models.claims.letters import Grams, grams
 from veristream.models.claims.models import ClaimModels
-from veristream.models.claims.passages import sentences
 from veristream.models.images import decode
+from veristream.models.passages import sentences
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.claims.nearest import ByLetters
 from veristream.pipeline.matching.judgement import KEPT_SIDE, Judgement

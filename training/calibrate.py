@@ -30,15 +30,21 @@ def calibrate(
     rows = (
         row for row in reader.rows(files, "optional" if labelled else "ignored") if row.label or not labelled
     )
-    logits, fake, seen = [], [], 0
+    logits, fake, seen, abstained = [], [], 0, 0
     for row, item, _ in reader.verdicts(rows, classifier):
         if not bundle.trained_on.isdisjoint(row_hashes(item)):
             seen += 1
+        elif item.score and item.score.abstained:
+            abstained += 1
         elif item.score:
             logits.append(item.score.logit)
             fake.append(row.label == "fake")
     if seen:
         say(f"Leaving out {seen:,} rows that the model was trained on")
+    if abstained:
+        say(
+            f"Leaving out {abstained:,} rows on which the model abstains: `learn` can teach it their language"
+        )
     if not isinstance(target, Budgets):
         thresholds = from_traffic(np.array(logits), bundle.manifest.policy, target)
     elif shortage := target.shortage(np.array(fake, bool)):

@@ -3,7 +3,7 @@
 import heapq
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any, TypeVar
 
 from more_itertools import chunked
@@ -18,6 +18,7 @@ from veristream.training.loaders import row_hashes
 from veristream.training.metrics import PREVALENCE, measure
 from veristream.training.predictions import Predictions
 from veristream.training.rows import Row
+from veristream.training.slices import Slices
 
 T = TypeVar("T")
 MISTAKES_KEPT = 12  # of each kind
@@ -47,6 +48,7 @@ class Evaluation:
         *,
         keep_seen: bool = False,
         predictions: Predictions | None = None,
+        by: Sequence[str] = (),
     ) -> None:
         self.thresholds = thresholds
         self.fake = array("b")
@@ -56,7 +58,8 @@ class Evaluation:
         self._decisions: list[Decision] = []
         self._models = Counter[str]()
         self._degraded = Counter[str]()
-        self._seen = self._unscored = self._unfamiliar = 0
+        self._seen = self._unscored = self._unfamiliar = self._abstained = 0
+        self._slices: Slices[Evaluation] = Slices(by, lambda: Evaluation(thresholds))
         self._worst: dict[bool, list[tuple[float, int, Row, Verdict]]] = {True: [], False: []}
 
     def counts(self, sample: Sample) -> bool:
@@ -73,12 +76,15 @@ class Evaluation:
         if verdict.score is None:
             self._unscored += 1
             return
+        for one in self._slices.of(row, verdict):
+            one.add(row, verdict)
         fake = row.label == "fake"
         self.fake.append(fake)
         self.scores.append(verdict.score)
         self._groups.append(row.group)
         self._decisions.append(verdict.decision)
         self._unfamiliar += Reason.UNFAMILIAR in verdict.reasons
+        self._abstained += Reason.ABSTAINED in verdict.reasons
         if fake != (verdict.score >= self.thresholds.fake):
             self._keep_mistake(fake, abs(fake - verdict.score), row, verdict)
 
@@ -102,14 +108,21 @@ class Evaluation:
             decisions=self._decisions,
             prevalence=prevalence,
         )
-        return measured | {
-            "models": dict(self._models),
-            "unfamiliar": self._unfamiliar / len(self.scores),
-            "unscored": self._unscored,
-            "degraded": dict(self._degraded),
-            "seen_in_training": self._seen,
-            "seen_kept": self._keep_seen,
-        }
+        by = self._slices.figures(lambda one: one.figures(prevalence))
+        return (
+            measured
+            | ({"by": by} if by else {})
+            | {
+                "thresholds": self.thresholds.model_dump(include={"flag", "review", "method"}),
+                "abstained": self._abstained / len(self.scores),
+                "models": dict(self._models),
+                "unfamiliar": self._unfamiliar / len(self.scores),
+                "unscored": self._unscored,
+                "degraded": dict(self._degraded),
+                "seen_in_training": self._seen,
+                "seen_kept": self._keep_seen,
+            }
+        )
 
     def _keep_mistake(self, fake: bool, error: float, row: Row, verdict: Verdict) -> None:
         kept = [*self._worst[fake], (error, -len(self.scores), row, verdict)]

@@ -18,7 +18,9 @@ from veristream.events import digest
 from veristream.models.classifier import PictureFormat
 from veristream.models.pairs import Indices, Mask
 from veristream.models.samples import Picture, Sample
+from veristream.training.fitting.thresholds import Budget
 from veristream.training.loaders import Reader, row_hashes
+from veristream.training.loaders.reader import Labels
 
 Split = Literal["auto", "group", "time"]
 
@@ -32,10 +34,11 @@ class Example:
     fake: bool
     group: str | None
     source: str  # a short name for its file
+    budget: Budget | None = None  # of a real post, if not the usual one
 
 
 def load_examples(
-    reader: Reader, files: Sequence[Path], image_size: int, reposts: int | None
+    reader: Reader, files: Sequence[Path], image_size: int, reposts: int | None, given: Labels = "required"
 ) -> list[Example]:
     """Read labelled files. Of rows with one group, label and picture, at most `reposts` are kept."""
     pictures: dict[str, Picture] = {}  # rows that share a picture share its pixels
@@ -43,7 +46,7 @@ def load_examples(
     seen = Counter[tuple[object, ...]]()
     for file in files:
         source = file.resolve().parent.name if file.stem in ("train", "test", "all") else file.stem
-        for row, sample in reader.samples(reader.rows(file, labels="required"), PictureFormat(image_size)):
+        for row, sample in reader.samples(reader.rows(file, given), PictureFormat(image_size)):
             sample.pictures = [pictures.setdefault(picture.key, picture) for picture in sample.pictures]
             if row.group and sample.pictures and reposts:
                 repost = (row.group, row.label, *(picture.key for picture in sample.pictures))

@@ -1,16 +1,19 @@
 """Frozen encoders' embeddings, kept on disk, so that a rerun or a resumed run encodes nothing twice."""
 
+import hashlib
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import numpy as np
+from more_itertools import chunked
 from PIL import Image
 
 from veristream.models.batches import Floats, TextLayout, image_batch
 from veristream.models.bundle import EncoderSpec, Weights, fingerprint, without_ranges
 from veristream.models.embeddings import Embeddings, Engine
 from veristream.models.hub import load_tokenizer
+from veristream.models.meanings import Meanings, Sentences
 from veristream.models.pairs import Pairs, Reading
 from veristream.models.samples import Picture, Sample
 from veristream.models.text import Windows, clean
@@ -39,6 +42,20 @@ class FeatureStore:
 def stored_embeddings(spec: EncoderSpec, weights: Weights, engine: Engine) -> Embeddings:
     used = weights if engine.name.startswith("int8") else without_ranges(weights)
     return Embeddings(spec, weights, engine, FeatureStore(f"{fingerprint(spec, used)}-{engine.name}"))
+
+
+class StoredMeanings:
+    def __init__(self, meanings: Meanings) -> None:
+        self.name, self._meanings, self._store = meanings.name, meanings, FeatureStore(meanings.name)
+
+    def of(self, texts: Iterable[Sentences]) -> dict[Sentences, Floats]:
+        keys = {text: hashlib.sha256("\n".join(text).encode()).hexdigest()[:32] for text in texts}
+        found = {text: vector for text, key in keys.items() if (vector := self._store.get(key)) is not None}
+        new = list(chunked((text for text in keys if text not in found), CHUNK))
+        for some in progress(new, "Encoding sentences", len(new)) if len(new) > 4 else new:
+            found |= (fresh := self._meanings.of(some))
+            self._store.update({keys[text]: vectors for text, vectors in fresh.items()})
+        return {text: vectors.reshape(len(text), -1) for text, vectors in found.items()}
 
 
 def embed_all(

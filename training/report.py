@@ -82,8 +82,8 @@ def _charts(evaluation: Evaluation, figures: summary.Figures) -> list[Chart]:
     recall, share = caught / caught[-1], float(scored.fake.mean())
     roc = Chart(
         "ROC",
-        "Real posts caught",
-        "Fakes caught",
+        "Real posts wrongly held",
+        "Fakes held",
         _points(wronged / wronged[-1], recall),
         diagonal,
         "The dashed line is chance.",

@@ -1,6 +1,7 @@
 """A row of a data file, whatever its layout."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from veristream.codes import Degraded
 from veristream.events import Author, Label, Post
@@ -18,3 +19,4 @@ class Row:
     origin: str = ""  # the file or folder that it came from
     line: int = 0
     matches: list[str] | None = None  # the ids of the fact-checks that it repeats, if the file says
+    columns: dict[str, Any] = field(default_factory=dict)  # all that the file has, under its own names

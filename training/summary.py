@@ -1,9 +1,10 @@
 """An evaluation's figures in words, for the terminal and the report."""
 
 from collections.abc import Mapping
+from itertools import starmap
 from typing import Any
 
-from veristream.terminal import table
+from veristream.terminal import printable, table
 
 Figures = Mapping[str, Any]
 
@@ -36,6 +37,51 @@ def headline(figures: Figures) -> str:
     )
 
 
+def in_short(figures: Figures) -> list[str]:
+    """What the decisions did, in sentences, and where the thresholds are."""
+    flag, held, thresholds = figures["flag"], figures["review"], figures["thresholds"]
+    lines = []
+    if figures["fake_rows"]:
+        lines.append(f"It held {held['recall']:.1%} of the fakes, and flagged {flag['recall']:.1%}.")
+    if figures["fake_rows"] < figures["rows"]:
+        lines.append(
+            f"It wrongly held {held['false_positive_rate']:.1%} of the real posts, "
+            f"and wrongly flagged {flag['false_positive_rate']:.1%}."
+        )
+    if (precision := held["expected_precision"]) is not None:
+        share = figures["prevalence"]
+        load = share * held["recall"] + (1 - share) * held["false_positive_rate"]
+        lines.append(
+            f"Where {share * 100:g}% of posts are false, it would hold {1000 * load:,.0f} in 1,000, "
+            f"and {precision:.0%} of those would be false."
+        )
+    review, flagged = (
+        "at no score" if thresholds[name] > 1 else f"from a score of {thresholds[name]:.3f}"
+        for name in ("review", "flag")
+    )
+    return [*lines, f"A post is held for review {review}, and flagged {flagged}."]
+
+
+def slice_tables(figures: Figures) -> dict[str, list[list[str]]]:
+    columns = {
+        "Fakes held": "review.recall",
+        "Fakes flagged": "flag.recall",
+        "Wrongly held": "review.false_positive_rate",
+        "Wrongly flagged": "flag.false_positive_rate",
+        "Accuracy": "accuracy",
+        "ROC AUC": "roc_auc",
+    }
+
+    def row(value: str, part: Figures) -> list[str]:
+        counts = f"{part['fake_rows']:,}", f"{part['rows'] - part['fake_rows']:,}"
+        return [printable(value), *counts, *(_cell(part, key) for key in columns.values())]
+
+    return {
+        column: [[printable(column), "Fake", "Real", *columns], *starmap(row, slices.items())]
+        for column, slices in figures.get("by", {}).items()
+    }
+
+
 def metric_table(figures: Figures) -> list[list[str]]:
     return [["Metric", "Value", "95% interval"]] + [
         [name, _number(figures[key]), _interval(figures, key)] for key, name in _NAMES.items()
@@ -49,17 +95,12 @@ def decision_table(figures: Figures) -> list[list[str]]:
         "at_threshold": f"score >= {figures['threshold']:.3f}",
     }
     columns = {
-        "recall": "Fakes caught",
-        "false_positive_rate": "Real posts caught",
+        "recall": "Fakes held",
+        "false_positive_rate": "Real posts wrongly held",
         "expected_precision": f"Precision at {figures['prevalence'] * 100:g}% fakes",
     }
-
-    def cell(level: str, key: str) -> str:
-        interval = _interval(figures, f"{level}.{key}")
-        return _number(figures[level][key]) + (f" ({interval})" if interval else "")
-
     return [["Decision", *columns.values()]] + [
-        [name, *(cell(level, key) for key in columns)] for level, name in levels.items()
+        [name, *(_cell(figures, f"{level}.{key}") for key in columns)] for level, name in levels.items()
     ]
 
 
@@ -70,6 +111,7 @@ def notes(figures: Figures) -> list[str]:
     lines = [
         f"Rows seen in training: {seen:,}" + (f", {fate}." if seen else "."),
         f"Rows unlike anything in training: {figures['unfamiliar']:.1%}.",
+        f"Rows on which the model abstained: {figures['abstained']:.1%}.",
     ]
     if figures["flag"]["false_positive_rate"] == 0:
         lines.append("No real post was flagged: the precision to expect of `flag` needs more real rows.")
@@ -101,6 +143,9 @@ def match_lines(figures: Figures) -> list[str]:
     lines = table(list(zip(*rows, strict=True))).splitlines()
     if absent := figures["not_on_the_list"]:
         lines.append(f"Rows whose fact-checks are not on the list, left out: {absent:,}.")
+    for column, slices in figures.get("by", {}).items():
+        for value, part in slices.items():
+            lines += ["", f"{column}: {value}", *match_lines(part)]
     return lines
 
 
@@ -108,15 +153,28 @@ def as_lines(figures: Figures) -> list[str]:
     matching = match_lines(figures["matches"]) if "matches" in figures else []
     if "rows" not in figures:
         return matching
-    tables = [
-        line for rows in (metric_table, decision_table) for line in ("", *table(rows(figures)).splitlines())
+    tables = [decision_table(figures), metric_table(figures), *slice_tables(figures).values()]
+    lines = [line for rows in tables for line in ("", *table(rows).splitlines())]
+    return [
+        headline(figures),
+        *in_short(figures),
+        *lines,
+        "",
+        *notes(figures),
+        *(matching and ["", *matching]),
     ]
-    return [headline(figures), *tables, "", *notes(figures), *(matching and ["", *matching])]
 
 
 def _listing(title: str, items: list[str]) -> list[str]:
     more = f" and {len(items) - IDS_SHOWN:,} more (--json lists all)" if len(items) > IDS_SHOWN else ""
     return [f"{title}: {', '.join(items[:IDS_SHOWN])}{more}."] if items else []
+
+
+def _cell(figures: Figures, key: str) -> str:
+    """A figure with its interval."""
+    level, _, name = key.rpartition(".")
+    interval = _interval(figures, key)
+    return _number((figures[level] if level else figures)[name]) + (f" ({interval})" if interval else "")
 
 
 def _number(value: float | None) -> str:

@@ -11,8 +11,17 @@ from pathlib import Path
 import numpy as np
 from pydantic import JsonValue
 
-from veristream.errors import SettingsError
-from veristream.models.bundle import SHIPPED, Bundle, EncoderSpec, Manifest, Weights, pack_hashes, prefixed
+from veristream.errors import InputError, SettingsError
+from veristream.models.bundle import (
+    FORMAT,
+    SHIPPED,
+    Bundle,
+    EncoderSpec,
+    Manifest,
+    Weights,
+    pack_hashes,
+    prefixed,
+)
 from veristream.models.hashes import post_hash
 from veristream.models.hub import DEFAULT_BACKBONE
 from veristream.models.thresholds import Thresholds
@@ -55,9 +64,8 @@ def train(
     if ordinary and recipe.arch != "fusion":
         raise SettingsError("only fusion learns from --ordinary")
     encoder = encoder or choose_encoder(recipe)
-    examples, harmless = (
-        load_examples(reader, some, image_size(encoder), recipe.reposts) for some in (files, ordinary)
-    )
+    examples = load_examples(reader, files, image_size(encoder), recipe.reposts)
+    harmless = load_examples(reader, ordinary, image_size(encoder), recipe.reposts, "ordinary")
     return train_on(examples, harmless, encoder, out, recipe, budgets or Budgets())
 
 
@@ -102,27 +110,33 @@ def train_on(
     encoder: Encoder | None,
     out: Path,
     recipe: Recipe,
-    budgets: Budgets,
+    budgets: Budgets | None,
 ) -> Bundle:
+    """Only a correction can do without budgets."""
+    if labels(ordinary).any():
+        raise InputError("ordinary posts must be labelled real, or not at all")
     seen, start = encoder.seen if encoder else frozenset(), recipe.start
     fresh = [one for one in examples if seen.isdisjoint(row_hashes(one.sample))]
     if len(fresh) < len(examples):
         say(f"Leaving out {len(examples) - len(fresh):,} rows whose labels the encoder has already learned")
     require_both_classes(fresh)
     before = start.hashes("head") if start else frozenset()
-    if again := len(before & hashes(fresh)):
+    if budgets and (again := len(before & hashes(fresh))):
         say(f"{recipe.start_from} was trained on {again:,} of these rows, so validation will look too good")
 
-    fitted = _fit(fresh, ordinary, encoder, recipe)
+    fitted = _fit(fresh, ordinary, encoder, recipe, budgets)
     fake = labels(fitted.validation)
-    if shortage := budgets.shortage(fake):
+    if budgets and (shortage := budgets.shortage(fake)):
         say(f"Validation has {shortage}. Expect rough thresholds, or no flags: `calibrate` refits them.")
-    thresholds = from_labels(fitted.logits, fake, budgets)
+    thresholds = fitted.thresholds or from_labels(
+        fitted.logits, fake, budgets or Budgets(), float(labels(fresh).mean())
+    )
     counts = Counter((one.source, one.fake) for one in fresh + ordinary)
     rows: dict[str, JsonValue] = {
         name: {"fake": counts[name, True], "real": counts[name, False]} for name, _ in counts
     }
     manifest = Manifest(
+        format_version=FORMAT if recipe.arch == "fusion" else 1,
         name=out.resolve().name,
         arch=recipe.arch,
         encoder=fitted.encoder,
@@ -136,12 +150,18 @@ def train_on(
     learned = {"head": pack_hashes(before | hashes(fresh + ordinary)), "encoder": pack_hashes(seen)}
     posts = {post_hash(one.sample.post) for one in fresh + ordinary}
     learned["posts"] = pack_hashes(posts | (start.hashes("posts") if start else frozenset()))
-    if start:
+    if start and recipe.arch != "fusion":
         fitted.parts["familiar"] |= prefixed("start", start.weights("familiar"))
     return Bundle.write(out, manifest, fitted.parts | {"rows": learned})
 
 
-def _fit(examples: list[Example], ordinary: list[Example], encoder: Encoder | None, recipe: Recipe) -> Fitted:
+def _fit(
+    examples: list[Example],
+    ordinary: list[Example],
+    encoder: Encoder | None,
+    recipe: Recipe,
+    budgets: Budgets | None,
+) -> Fitted:
     if encoder is None:
         from veristream.training.fitting import efnd
 
@@ -150,10 +170,12 @@ def _fit(examples: list[Example], ordinary: list[Example], encoder: Encoder | No
         from veristream.training.fitting import clip_lora
 
         return clip_lora.fit(examples, encoder.spec, recipe)
-    from veristream.training.fitting import fusion
+    from veristream.training.fitting import correction, fusion
 
+    if start := recipe.start:
+        return correction.fit(examples, ordinary, start, recipe, budgets)
     adapter = encoder.adapter or with_ranges(encoder.spec, {}, [one.sample for one in examples])
-    return fusion.fit(examples, ordinary, encoder.spec, adapter, recipe)
+    return fusion.fit(examples, ordinary, encoder.spec, adapter, recipe, budgets or Budgets())
 
 
 def _validation(fitted: Fitted, thresholds: Thresholds) -> dict[str, JsonValue]:

@@ -1,5 +1,6 @@
 """Turns both networks into int8 ONNX graphs. Weights take 7 bits, as in `engines/quantise.py`."""
 
+import json
 from pathlib import Path
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from veristream.models.bundle import Weights
 from veristream.models.claims.deberta import Entailment
 from veristream.models.claims.minilm import SentenceEncoder
-from veristream.models.claims.tokens import ENCODER, ENTAILMENT, vocabulary
+from veristream.models.claims.tokens import Base, vocabulary
 from veristream.models.engines.prepared import prepare
 from veristream.models.engines.quantise import Int8Embedding, rounded_rows
 
@@ -48,16 +49,18 @@ class TokenScaled(CallScaled):
         return product * step + torch.addmm(self.bias, low, self.sums[None])
 
 
-def export(name: str, adapter: Weights, folder: Path) -> None:
+def export(what: str, adapter: Weights, folder: Path) -> None:
     """Write graph.onnx and vocabulary.model for the `encoder` or for `entailment`."""
+    name, *fields = json.loads(what)
+    base = Base(*fields)
     ids, free = torch.arange(8), torch.export.Dim.DYNAMIC
     network: nn.Module
     if name == "encoder":
-        network = SentenceEncoder.merged(adapter)
-        base, linear, inputs, axis = ENCODER, CallScaled, [ids[None], ids[None].clone()], 1
+        network = SentenceEncoder.merged(adapter, base)
+        linear, inputs, axis = CallScaled, [ids[None], ids[None].clone()], 1
     else:
         network = Entailment()
-        base, linear, inputs, axis = ENTAILMENT, TokenScaled, [ids], 0
+        linear, inputs, axis = TokenScaled, [ids], 0
     for place, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear) and "layer" in place:
             network.set_submodule(place, linear(layer))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from veristream.models.batches import Floats
 from veristream.models.claims.letters import Grams, Letters, grams
-from veristream.models.claims.passages import Run, runs, sentences, surroundings
 from veristream.models.pairs import product, unit
+from veristream.models.passages import Run, runs, sentences, surroundings
 
 CLAIM_CHARS = 480  # of a claim, and of its title, that are read
 POST_CHARS, ARTICLE_CHARS = 600, 3000  # between these, a longer text has more chances of a false match

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from veristream.models.bundle import Weights
-from veristream.models.claims.tokens import ENCODER
+from veristream.models.claims.tokens import ENCODER, Base
 from veristream.models.hub import quiet_loading, reaching
 from veristream.models.tensors import restore
 
@@ -19,13 +19,13 @@ RANK = 16
 class SentenceEncoder(nn.Module):
     """MiniLM with LoRA. A text's vector is the sum of its tokens' outputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, base: Base = ENCODER) -> None:
         super().__init__()
         quiet_loading()
-        with reaching(ENCODER.name):
+        with reaching(base.name):
             self.model: Any = AutoModel.from_pretrained(
-                ENCODER.name,
-                revision=ENCODER.revision,
+                base.name,
+                revision=base.revision,
                 add_pooling_layer=False,
                 hidden_dropout_prob=0,
                 attention_probs_dropout_prob=0,
@@ -34,8 +34,8 @@ class SentenceEncoder(nn.Module):
         inject_adapter_in_model(lora, self.model)
 
     @classmethod
-    def merged(cls, adapter: Weights) -> "SentenceEncoder":
-        encoder = cls()
+    def merged(cls, adapter: Weights, base: Base) -> "SentenceEncoder":
+        encoder = cls(base)
         restore(encoder, adapter)
         for name, layer in list(encoder.named_modules()):
             if isinstance(layer, LoraLayer):

@@ -17,6 +17,11 @@ T = TypeVar("T")
 SHIPPED = Path(__file__).parent / "shipped"
 
 
+def shipped_encoder() -> Weights:
+    """The adapter of the sentence encoder, which a fusion bundle keeps a copy of."""
+    return safetensors.numpy.load_file(SHIPPED / "encoder.safetensors")
+
+
 class ClaimModels:
     """`folder` is what training wrote. Loading may raise BundleError, and the first time it downloads."""
 
@@ -32,7 +37,7 @@ class ClaimModels:
 
     @property
     def encoder(self) -> engine.Meaning:
-        return self._once("encoder", lambda: engine.Meaning(self._weights("encoder")))
+        return self._once("encoder", lambda: engine.Meaning.shared(self._weights("encoder")))
 
     @property
     def inference(self) -> engine.Inference:

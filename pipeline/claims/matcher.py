@@ -18,8 +18,8 @@ from veristream.models.batches import Floats
 from veristream.models.claims.letters import Grams, grams
 from veristream.models.claims.likeness import PostText
 from veristream.models.claims.models import ClaimModels
-from veristream.models.claims.passages import SENTENCE_CHARS, Run, sentences
 from veristream.models.cores import usable_cores
+from veristream.models.passages import SENTENCE_CHARS, Run, sentences
 from veristream.pipeline.claims.index import Claim, ClaimIndex
 from veristream.pipeline.matching.tone import CLAIM_WORDS, telling_words
 

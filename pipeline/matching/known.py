@@ -11,7 +11,7 @@ from typing import get_args
 from veristream.codes import Reason, over_limit
 from veristream.events import Label, Post, Signals, Source
 from veristream.models.claims.likeness import CLAIM_CHARS
-from veristream.models.claims.passages import sentences
+from veristream.models.passages import sentences
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.claims.index import Claim, ClaimIndex
 from veristream.pipeline.matching.index import Index

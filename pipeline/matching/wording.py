@@ -5,7 +5,8 @@ from functools import cached_property
 import regex
 
 from veristream.events import Label, Post, digest
-from veristream.models.text import normalise, unescape, without_tags
+from veristream.models.disguises import as_seen
+from veristream.models.text import normalise, unescape
 from veristream.pipeline.matching import tone
 
 KEPT_CHARS = 30_000  # of the text and of the body, each, in a judgement
@@ -36,7 +37,7 @@ class Wording:
     def _plain(self, part: str, *, tags: bool = False) -> str:
         """A text too long to be kept whole keeps its markup, so that the key stored for it stays right."""
         if len(part) < KEPT_CHARS:
-            part = unescape(unescape(part if tags else without_tags(part)))
+            part = unescape(unescape(part) if tags else as_seen(part))
         return _PICTURE_LINK.sub(" ", _fold(part)) if self._post.images else _fold(part)
 
     @cached_property

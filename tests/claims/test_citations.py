@@ -15,8 +15,8 @@ from veristream.events import Post, digest
 from veristream.models.claims.letters import grams
 from veristream.models.claims.models import ClaimModels
 from veristream.models.claims.ocr import in_reading_order
-from veristream.models.claims.passages import RUN_CHARS, runs, sentences, surroundings
 from veristream.models.images import PACKED_BYTES, Size, unpacked
+from veristream.models.passages import RUN_CHARS, runs, sentences, surroundings
 from veristream.models.policy import Finding
 from veristream.models.samples import Sample
 from veristream.pipeline.claims import nearest

@@ -157,3 +157,34 @@ def test_replay_lists_posts_that_got_no_answer(file, bundle, settings, start_wor
 def test_replay_without_workers_says_so(file, bundle, settings):
     error = run("replay", file, *replaying(settings, bundle), "--timeout", 0.5).exception
     assert isinstance(error, ServiceError) and "no worker answered" in str(error)
+
+
+def test_any_column_slices_the_figures_of_a_table_or_of_json(file, tmp_path):
+    languages = ["en", "EN", "<b>fr", "en", "en", None]
+    write(file, [post | {"Lang": lang} for post, lang in zip(POSTS, languages, strict=True)])
+    by = figures("evaluate", file, "--by", "lang", "--by", "author.followers", "--by", "has_image")["by"]
+    assert {value: part["rows"] for value, part in by["lang"].items()} == {"(none)": 1, "<b>fr": 1, "en": 3}
+    assert by["lang"]["en"]["flag"]["recall"] == 0.5
+    assert by["lang"]["<b>fr"]["review"]["false_positive_rate"] == 1
+    assert (list(by["author.followers"]), list(by["has_image"])) == (["(none)", "5"], ["false", "true"])
+    figures("evaluate", file, "--by", "lang", "--report", tmp_path / "report.html")
+    assert "&lt;b&gt;fr" in (tmp_path / "report.html").read_text()
+
+    (table := tmp_path / "t.csv").write_text(
+        "Text;Label;Source Name\nfake;real;a\nplain;real;b\nsly;real;b\n"
+    )
+    shown = run("evaluate", table, "--by", "source name").stdout
+    assert re.search(r"^a +0 +1 +n/a +n/a +1\.000", shown, re.M) and re.search(r"^b +0 +2 ", shown, re.M)
+    assert "source_name" in str(run("evaluate", table, "--by", "outlet").exception)
+    many = write(file, [{"id": n, "text": "plain", "label": "real"} for n in range(300)])
+    assert "over 200 values" in str(run("evaluate", many, "--by", "id").exception)
+
+
+def test_the_summary_comes_first_and_ordinary_posts_count_as_real(file, tmp_path):
+    traffic = write(tmp_path / "traffic.jsonl", [{"id": n, "text": "plain"} for n in range(8)])
+    assert run("evaluate", file, "--ordinary", traffic, "--prevalence", 0.01).stdout.splitlines()[1:5] == [
+        "It held 66.7% of the fakes, and flagged 33.3%.",
+        "It wrongly held 10.0% of the real posts, and wrongly flagged 10.0%.",
+        "Where 1% of posts are false, it would hold 106 in 1,000, and 6% of those would be false.",
+        "A post is held for review from a score of 0.600, and flagged from a score of 0.900.",
+    ]

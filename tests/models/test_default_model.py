@@ -1,5 +1,6 @@
 """The shipped model on its real base, which the first run downloads."""
 
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -10,6 +11,7 @@ import pytest
 from veristream.events import Post
 from veristream.examples import POSTS
 from veristream.models.bundle import Bundle
+from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.models.samples import Picture, Sample
 from veristream.training.loaders import Reader
@@ -36,7 +38,7 @@ def verdict(model, text="", pictures=(), body=""):
 
 def test_the_bundle_is_small_and_holds_no_code():
     files = list(Bundle.open("default").folder.iterdir())
-    assert sum(file.stat().st_size for file in files) <= 25e6
+    assert sum(file.stat().st_size for file in files) <= 40e6
     assert {file.suffix for file in files} == {".json", ".safetensors"}
 
 
@@ -45,6 +47,7 @@ def test_neither_batch_mates_nor_the_cache_change_a_score(model):
     together = [one.score for one in model.classify(samples)]
     assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
     model.scorer.embeddings.cache.clear()
+    ClaimModels().encoder.remembered.cache_clear()
     assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
 
 
@@ -77,6 +80,24 @@ def test_case_and_invisible_characters_do_not_change_a_score(model):
     assert {verdict(model, text).score for text in disguises} == {verdict(model, CLAIM).score}
 
 
+@pytest.mark.parametrize("pictured", [False, True])
+def test_a_small_change_does_not_clear_a_flag(model, pictured):
+    pictures = examples(model)[1].pictures * pictured
+    flagged = verdict(model, CLAIM, pictures)
+    assert flagged.decision == "flag"
+    for text, body in (
+        (CLAIM, "."),
+        ("", CLAIM),
+        (CLAIM.replace("a", "\u0430").replace("e", "\u0435"), ""),
+        (" ".join(CLAIM), ""),
+        (f"<p><b>{CLAIM[:12]}</b>{CLAIM[12:]}</p>", ""),
+    ):
+        assert verdict(model, text, pictures, body).score == pytest.approx(flagged.score, abs=1e-5)
+    article = " ".join(f"The library opens at {hour} on weekdays, and closes late." for hour in range(9))
+    for text, body in ("Look at this", CLAIM), (CLAIM, article), (f"{FILLER}{CLAIM}", ""):
+        assert verdict(model, text, pictures, body).decision != "allow"
+
+
 def test_filler_does_not_hide_a_claim(model):
     assert verdict(model, FILLER).decision == "allow"
     assert verdict(model, CLAIM).decision != "allow"
@@ -104,7 +125,6 @@ def test_every_picture_counts(model):
     alone = [verdict(model, "A view of the harbour", [picture]).score for picture in pictures]
     assert len(set(alone)) > 1
     assert verdict(model, "A view of the harbour", pictures).score == pytest.approx(max(alone), abs=1e-5)
-    assert 0 < verdict(model, "", pictures[:1]).score < 1
 
 
 @pytest.mark.parametrize("text", [" ".join(map(str, range(1, 101))), "https://example.org/a", "!" * 150_000])
@@ -128,8 +148,33 @@ def test_ordinary_chatter_is_allowed(model, text):
     assert verdict(model, text).decision == "allow"
 
 
-def test_noise_is_unfamiliar(model):
-    assert "unfamiliar" in verdict(model, "ᚠᛇᚻ ᛒᛦᚦ ᚠᚱᚩᚠᚢᚱ ᚠᛁᚱᚪ ᚷᛖᚻᚹᛦᛚᚳᚢᛗ").reasons
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ᚠᛇᚻ ᛒᛦᚦ ᚠᚱᚩᚠᚢᚱ ᚠᛁᚱᚪ ᚷᛖᚻᚹᛦᛚᚳᚢᛗ " + "".join(map(chr, range(0x16A0, 0x16EA))) * 3,
+        "รัฐบาลประกาศแจกเงินให้ทุกคนวันนี้ แชร์ด่วน",
+        " ".join(f"Le ministre a annoncé hier que {n} écoles seraient rénovées cet été." for n in range(9)),
+        "",
+    ],
+)
+def test_it_abstains_where_training_lacked_a_class(model, text):
+    found = verdict(model, text, examples(model)[0].pictures)
+    assert (found.decision, found.reasons) == ("allow", ["abstained"])
+    assert "not scored" in found.explanation
+
+
+def test_no_kind_is_a_datasets_name(model):
+    kinds = " ".join(Bundle.open("default").manifest.head["kinds"])
+    assert verdict(model, CLAIM).signals["kind"] in kinds
+    assert not re.search("fakeddit|politifact|gossip|mediaeval|snopes|pheme|constraint|weibo|whatsapp", kinds)
+
+
+def test_the_matcher_does_not_encode_a_post_again(model, matcher):
+    remembered = matcher.models.encoder.remembered
+    remembered.cache_clear()
+    verdict(model, CLAIM)
+    matcher.read(Post(id="p", text=CLAIM))
+    assert (remembered.cache_info().misses, remembered.cache_info().hits) == (1, 1)
 
 
 def test_the_cpu_engine_serves_without_torch(model):

@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from veristream.errors import BundleError, InputError, SettingsError
 from veristream.events import Post
 from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier
+from veristream.models.samples import Sample
 from veristream.models.tensors import Hardware
 from veristream.pipeline.in_order import in_order
 from veristream.pipeline.item import Access, Item
@@ -154,6 +156,21 @@ def test_unlike_files_become_kinds_and_one_class_files_are_pooled(folder, recipe
     assert accuracy(pooled, folder / "unseen.jsonl") > 0.95
 
 
+def test_a_length_with_one_class_is_not_learned_and_the_model_abstains_there(folder, recipe):
+    """The long rows are all fakes, in the words of real posts."""
+    long = [" ".join(random.Random(n).choices(tiny.REAL + tiny.PLAIN, k=90)) for n in range(41)]
+    rows = ({"id": n, "text": text, "label": "fake"} for n, text in enumerate(long[1:]))
+    (file := folder / "long.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    bundle = train(Reader(), [folder / "train.jsonl", file], folder / "lengths", recipe)
+    assert accuracy(bundle, folder / "unseen.jsonl") > 0.95
+    model = Classifier.load(str(bundle.folder), engine="reference")
+    [verdict] = model.classify([Sample(Post(id="p", text=long[0]))])
+    assert (verdict.decision, verdict.reasons) == ("allow", ["abstained"])
+    (folder / "short.jsonl").write_text("\n".join((folder / "train.jsonl").read_text().splitlines()[1::2]))
+    with pytest.raises(InputError, match="differ in language or length"):
+        train(Reader(), [folder / "short.jsonl", file], folder / "no", recipe)
+
+
 def test_calibrate_keeps_the_weights_and_meets_a_share_of_traffic(folder, fusion):
     unseen, model = folder / "unseen.jsonl", str(fusion.folder)
     labelled = calibrate(Reader(), [unseen], model, folder / "labelled", Budgets(0.02, 0.2), "reference")
@@ -206,7 +223,7 @@ def test_a_damaged_or_incomplete_bundle_is_refused(folder, fusion):
     del parts["head"]["view.words"]
     with pytest.raises(BundleError, match=r"view\.words"):
         Classifier.load(str(Bundle.write(copy, fusion.manifest, parts).folder), engine="reference")
-    (copy / "manifest.json").write_text('{"format_version": 2}')
+    (copy / "manifest.json").write_text('{"format_version": 3}')
     with pytest.raises(BundleError, match="newer"):
         Bundle.open(copy)
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import orjson
 
-from veristream.models.claims.passages import sentences
+from veristream.models.passages import sentences
 
 Row = dict[str, Any]
 Share = Literal["encoder", "heads", "validation"]

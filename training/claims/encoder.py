@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy, normalize, pad
 
 from veristream.models.bundle import Weights
 from veristream.models.claims.minilm import SentenceEncoder
-from veristream.models.claims.passages import runs, sentences
 from veristream.models.claims.tokens import ENCODER, ROW_TOKENS, Tokens, packed, vocabulary
+from veristream.models.passages import runs, sentences
 from veristream.models.tensors import Hardware, stored
 from veristream.training.claims.data import LISTED, LOOSE, Data, Row
 from veristream.training.fitting.loop import Loop, shuffled

@@ -11,7 +11,7 @@ import xxhash
 
 from veristream.events import Post, Stance
 from veristream.models.claims.heads import STANCES
-from veristream.models.claims.passages import sentences
+from veristream.models.passages import sentences
 from veristream.pipeline.claims.index import Claim
 from veristream.pipeline.claims.matcher import Candidate, Matcher
 from veristream.training.claims.data import LISTED, Data, Row

@@ -6,7 +6,7 @@ import numpy as np
 
 from veristream.models.bundle import Weights
 from veristream.models.claims.letters import COLUMNS, STEPS, Grams, grams
-from veristream.models.claims.passages import sentences
+from veristream.models.passages import sentences
 from veristream.training.claims.data import Data
 
 UNPAIRED = ("claims/claimnorm/unpaired", "wild/weibo/train", "wild/constraint/train")

@@ -107,7 +107,9 @@ def fit(examples: list[Example], spec: EncoderSpec, recipe: Recipe) -> Fitted:
     known = lessons[:: -(-len(lessons) // FAMILIAR_ROWS)]
     pairs = pairs_of(embeddings, [reading for reading, _ in checks + known], recipe.network_start)
     logits = pairs.pool(LinearHead(head).judge(pairs).logits)[0][: len(held)]
-    familiar = fit_familiar(pairs, np.arange(len(pairs.readings)) < len(held), embeddings, recipe.seed)
+    familiar = fit_familiar(
+        pairs, np.arange(len(pairs.readings)) < len(held), embeddings.meaning(pairs.text), recipe.seed
+    )
     parts = {"encoder": adapter, "head": head, "familiar": familiar}
     return Fitted(
         spec, {}, parts, held, logits, {"validation_loss": list(losses), "engine": embeddings.engine.name}

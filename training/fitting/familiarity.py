@@ -9,12 +9,12 @@ from sklearn.cluster import KMeans
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, prefixed
-from veristream.models.embeddings import Embeddings
 from veristream.models.familiarity import embedding_likeness, letter_likeness
 from veristream.models.pairs import IMAGE, TEXT, Mask, Pairs, unit
 
 SHARE = 0.007  # of held-out rows, for each of the three measures
 CLUSTERS = 128
+CLUSTERED = 20_000  # rows, at most
 
 
 def fit_letters(counts: csr_array, held: Mask) -> Weights:
@@ -24,12 +24,12 @@ def fit_letters(counts: csr_array, held: Mask) -> Weights:
     return prefixed("letters", weights | _floor(letter_likeness(counts[held], weights)))
 
 
-def fit_familiar(pairs: Pairs, held: Mask, embeddings: Embeddings, seed: int) -> Weights:
+def fit_familiar(pairs: Pairs, held: Mask, meanings: Floats, seed: int) -> Weights:
     """`held` marks the readings that set the floors; the others are what the model knows."""
     held, text, image = held[pairs.owner], pairs.having(TEXT), pairs.having(IMAGE)
     return (
         fit_letters(pairs.letters[text], held[text])
-        | prefixed("text", _fit_clusters(embeddings.meaning(pairs.text[text]), held[text], seed))
+        | prefixed("text", _fit_clusters(meanings[text], held[text], seed))
         | prefixed("image", _fit_clusters(pairs.image[image], held[image], seed))
     )
 
@@ -38,6 +38,7 @@ def _fit_clusters(vectors: Floats, held: Mask, seed: int) -> Weights:
     known = np.unique(unit(vectors[~held]), axis=0)
     if len(known) < 2 or not held.any():
         return {}
+    known = np.random.default_rng(seed).permutation(known)[:CLUSTERED]
     mean = known.mean(0)
     clusters = KMeans(min(CLUSTERS, len(known) // 2), max_iter=20, random_state=seed).fit(unit(known - mean))
     weights = {"mean": mean, "centres": unit(clusters.cluster_centers_)}

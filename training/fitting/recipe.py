@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from veristream.events import digest
 from veristream.models.bundle import NETWORK_START, Arch, Bundle, EncoderSpec, Weights
+from veristream.models.thresholds import Thresholds
 from veristream.paths import cache_path
 from veristream.training.examples import Example, Split, data_digest
 from veristream.training.fitting.thresholds import Logits
@@ -22,6 +23,7 @@ class Recipe:
     rank: int = 16
     parts: tuple[str, ...] = ("image", "text", "similarity", "credibility")  # the inputs that efnd uses
     split: Split = "auto"
+    merge: bool = True  # files with similar texts into one kind
     reposts: int = 5
     seed: int = 0
     engine: str = "auto"  # encodes the rows that the head and the thresholds are fitted on
@@ -38,7 +40,7 @@ class Recipe:
 
 @dataclass
 class Fitted:
-    """A model without its thresholds, and its logits for rows that it did not learn from."""
+    """A model, and its logits for rows that it did not learn from."""
 
     encoder: EncoderSpec | None
     head: dict[str, JsonValue]
@@ -46,3 +48,4 @@ class Fitted:
     validation: list[Example]
     logits: Logits
     notes: dict[str, JsonValue] = field(default_factory=dict)
+    thresholds: Thresholds | None = None  # unless they are to be fitted on those logits

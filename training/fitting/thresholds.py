@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,16 @@ Logits = NDArray[np.float64]
 
 FEWEST_FAKES = 10
 NEVER = 1.01  # a threshold that no probability reaches
+
+
+class Budget(NamedTuple):
+    """The shares of some real posts that may be flagged, and held."""
+
+    flag: float
+    review: float
+
+
+ORDINARY = Budget(0.002, 0.01)
 
 
 @dataclass(frozen=True)
@@ -47,8 +58,11 @@ class Budgets:
         )
 
 
-def from_labels(logits: Logits, fake: Mask, budgets: Budgets) -> Thresholds:
-    """Platt's scaling, moved to the prevalence. With too few rows for the flag budget, none is flagged."""
+def from_labels(logits: Logits, fake: Mask, budgets: Budgets, share: float | None = None) -> Thresholds:
+    """Platt's scaling, moved to the prevalence. With too few rows for the flag budget, none is flagged.
+
+    `share` is that of fakes among all the training rows. A span of time held out may have quite another.
+    """
     fakes, reals = int(fake.sum()), int((~fake).sum())
     targets = np.where(fake, (fakes + 1) / (fakes + 2), 1 / (reals + 2))
 
@@ -58,16 +72,17 @@ def from_labels(logits: Logits, fake: Mask, budgets: Budgets) -> Thresholds:
 
     scale, shift = minimize(loss, [1.0, 0.0], bounds=[(0.05, None), (None, None)]).x
     seen = (fakes + 1) / (fakes + reals + 2)
-    prevalence = budgets.prevalence or seen
-    prior = logit(prevalence) - logit(seen)
+    shift += logit(share or seen) - logit(seen)
+    prevalence = budgets.prevalence or share or seen
+    prior = logit(prevalence) - logit(share or seen)
     real = expit(scale * logits[~fake] + shift + prior)
     return Thresholds(
         scale=scale,
         shift=shift + prior,
         prevalence=round(prevalence, 4),
         fake=expit(prior),  # the same rows fall on each side, whatever the prevalence
-        flag=_threshold(real, budgets.flag) if budgets.flag * reals >= 1 else NEVER,
-        review=_threshold(real, budgets.review),
+        flag=threshold(real, budgets.flag) if budgets.flag * reals >= 1 else NEVER,
+        review=threshold(real, budgets.review),
         method=f"of {reals:,} real rows, {budgets.flag:.2%} may reach flag and {budgets.review:.2%} review",
     )
 
@@ -80,14 +95,14 @@ def from_traffic(logits: Logits, thresholds: Thresholds, share: float) -> Thresh
         raise InputError(
             f"too few rows: a share of {share:.2%} needs {needed:,}, and there are {len(logits):,}"
         )
-    review = _threshold(expit(thresholds.scale * logits + thresholds.shift), share)
+    review = threshold(expit(thresholds.scale * logits + thresholds.shift), share)
     method = f"{share:.2%} of {len(logits):,} unlabelled posts reach review or flag"
     return thresholds.model_copy(
         update={"review": review, "flag": max(thresholds.flag, review), "method": method}
     )
 
 
-def _threshold(probabilities: Logits, share: float) -> float:
+def threshold(probabilities: Logits, share: float) -> float:
     """Return a threshold that at most `share` of the probabilities reach."""
     allowed = int(share * len(probabilities) + 1e-9)
     return float(np.sort(probabilities)[-allowed - 1]) + 1e-9 if len(probabilities) else NEVER

@@ -18,14 +18,14 @@ from urllib.request import Request, urlopen
 import ijson
 
 from veristream import limits
-from veristream.errors import InputError, PostError, ServiceError
+from veristream.errors import InputError, ServiceError
 from veristream.events import FactCheck
 from veristream.sources.fact_checks import read_fact_check, records_in
-from veristream.sources.json_codec import load_object
+from veristream.sources.parser import Parser
 from veristream.sources.ratings import Ratings
 from veristream.training.loaders.dates import with_dates_settled
 from veristream.training.loaders.tables import Table
-from veristream.training.loaders.text import Line, RawRow, open_lines, open_text, unreadable
+from veristream.training.loaders.text import Line, RawRow, json_lines, open_lines, open_text
 
 COLUMNS = {name: name for name in FactCheck.model_fields} | {
     "claimreviewed": "claim",
@@ -180,17 +180,11 @@ def _within_limit(path: Path, source: str) -> Path:
 
 
 def _json_lines(lines: Iterator[Line]) -> Iterator[RawRow]:
-    for number, line in lines:
-        if line.isspace():
-            continue
-        try:
-            if problem := unreadable(line):
-                raise ValueError(problem)
-            document = load_object(line.encode())
-        except (ValueError, PostError) as error:
-            yield RawRow(number, problem=str(error))
+    for row in json_lines(lines, Parser(file=True)):
+        if row.problem:
+            yield row
         else:
-            yield from (RawRow(number, dict(record)) for record in list(records_in(document)) or [{}])
+            yield from (RawRow(row.line, dict(record)) for record in list(records_in(row.values)) or [{}])
 
 
 def _table(path: Path, lines: Iterator[Line]) -> Iterator[RawRow]:

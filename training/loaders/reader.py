@@ -38,7 +38,7 @@ from veristream.training.rows import Row
 if TYPE_CHECKING:
     from veristream.pipeline.claims.matcher import Matcher
 
-Labels = Literal["required", "optional", "ignored"]
+Labels = Literal["required", "optional", "ignored", "ordinary"]  # an ordinary row without a label is real
 
 log = logging.getLogger(__name__)
 
@@ -187,6 +187,8 @@ class Reader:
                 )
             if not values.absent(given):
                 problem = f"unknown label {str(given)[:40]!r}: {HINT}"
+            elif labels == "ordinary":
+                label = "real"
             elif labels == "required":
                 problem = "no label" + (
                     ": to score `matches`, pass --fact-checks" if "matches" in record.values else ""
@@ -222,6 +224,7 @@ class Reader:
             where,
             line,
             _matches(record.values.get("matches")),
+            record.values | record.cells,
         )
 
     def _lost_image(self, row: Row, error: ImageError) -> None:

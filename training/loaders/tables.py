@@ -75,8 +75,9 @@ class Table:
             elif any(cell.strip() for cell in cells[width:]):
                 yield RawRow(number, problem=f"{len(cells)} cells under {width} columns")
             elif any(cell.strip() for cell in cells) and not self._is_header(cells):
-                record = convert(dict(zip(self.columns, cells + [""] * width, strict=False)))
-                record.line = number
+                named = dict(zip(self.columns, cells + [""] * width, strict=False))
+                record = convert(named)
+                record.line, record.cells = number, named
                 yield record
 
     def _is_full_row(self, line: str) -> bool:

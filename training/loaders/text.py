@@ -51,6 +51,7 @@ class RawRow:
     may_be_empty: bool = (
         False  # datasets list entries whose content was lost; that is no mistake of the user's
     )
+    cells: dict[str, str] = field(default_factory=dict)  # of a table, by its own column names
 
 
 @contextmanager

@@ -3,14 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
-from veristream.codes import Reason
 from veristream.errors import InputError
 from veristream.models.classifier import Classifier
 from veristream.models.hub import DEFAULT_BACKBONE
@@ -35,7 +33,6 @@ ABLATIONS = {
     "credibility-image": ("credibility", "image"),
 }
 CROSS_FOLDS = 3
-LARGE_SET = 1300  # rows from which a network gets half of its epochs
 
 
 class Result(BaseModel):
@@ -43,8 +40,6 @@ class Result(BaseModel):
     groups: list[str | None]
     scores: list[float]
     policy: Thresholds = Thresholds()
-    decisions: list[str] | None = None
-    unfamiliar: int = 0
     cpu_seconds: float = 0  # of training
 
     @classmethod
@@ -116,8 +111,6 @@ class Runs:
     def _train(self, run: str, rows: Callable[[int], list[Example]], recipe: Recipe) -> str:
         encoder = choose_encoder(recipe)
         examples = rows(image_size(encoder))
-        if len(examples) >= LARGE_SET:
-            recipe = replace(recipe, epochs={"clip-lora": 1, "efnd": 4}.get(recipe.arch))
         return str(train_on(examples, [], encoder, self._out / run, recipe, Budgets()).folder)
 
     def _trained(self, run: str, name: str, recipe: Recipe, every: int = 1) -> Result:
@@ -167,6 +160,4 @@ def _scored(classifier: Classifier, rows: list[Example]) -> Result:
     verdicts = [verdict for _, verdict in scored(((one, one.sample) for one in rows), classifier)]
     result = Result.of(rows, [0.5 if verdict.score is None else verdict.score for verdict in verdicts])
     result.policy = classifier.thresholds
-    result.decisions = [verdict.decision for verdict in verdicts]
-    result.unfamiliar = sum(Reason.UNFAMILIAR in verdict.reasons for verdict in verdicts)
     return result

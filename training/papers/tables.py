@@ -1,6 +1,7 @@
 """The runs' results as Markdown tables, beside the figures that the papers give."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,9 @@ def tables(runs: Runs) -> str:
     """A run that has not finished is left out."""
     parts = {
         "Accuracy on test (Snopes: ROC AUC)": _overview(runs),
-        "Fusion less each paper's model, with 95% intervals by group": _differences(runs),
+        "Ours less each paper's model, with 95% intervals by group": _differences(runs),
         "The CLIP-LoRA paper": _beside(runs, CLIP_LORA),
         "The EFND paper": _beside(runs, EFND),
-        "The default model's decisions": _decisions(runs),
     }
     return "\n\n".join(f"### {title}\n\n{text}" for title, text in parts.items())
 
@@ -65,7 +65,6 @@ def _figures(result: Result, resamples: int = 0) -> dict[str, Any]:
         result.scores,
         result.policy,
         result.groups,
-        decisions=result.decisions,
         resamples=resamples,
     )
 
@@ -77,13 +76,16 @@ def _overview(runs: Runs) -> str:
         cells: list[Any] = [
             one and _figures(one)[_metric(name)] for name, one in zip(runs.sets, results, strict=True)
         ]
-        rows.append([model, *cells, None if None in cells else np.mean(cells)])
-    return _table(["Model", *runs.sets, "Mean"], rows)
+        accuracies = [
+            cell for name, cell in zip(runs.sets, cells, strict=True) if _metric(name) == "accuracy"
+        ]
+        rows.append([model, *cells, None if None in accuracies or not accuracies else np.mean(accuracies)])
+    return _table(["Model", *runs.sets, "Mean accuracy"], rows)
 
 
 def _differences(runs: Runs) -> str:
-    def cell(model: str, name: str) -> str | None:
-        ours, theirs = runs.result(f"fusion/{name}"), runs.result(f"{model}/{name}")
+    def cell(own: str, model: str, name: str) -> str | None:
+        ours, theirs = runs.result(f"{own}/{name}"), runs.result(f"{model}/{name}")
         if not (ours and theirs):
             return None
         thresholds = ours.policy.fake, theirs.policy.fake
@@ -92,8 +94,9 @@ def _differences(runs: Runs) -> str:
         )
         return f"{gap.mean:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})"
 
-    rows = [[model, *(cell(model, name) for name in runs.sets)] for model in ("clip-lora-r16", "efnd")]
-    return _table(["Against", *runs.sets], rows)
+    pairs = product(("default", "fusion-full"), ("clip-lora-r16", "efnd"))
+    rows = [[" less ".join(pair), *(cell(*pair, name) for name in runs.sets)] for pair in pairs]
+    return _table(["Models", *runs.sets], rows)
 
 
 def _beside(runs: Runs, names: Iterable[str]) -> str:
@@ -106,38 +109,6 @@ def _beside(runs: Runs, names: Iterable[str]) -> str:
                 [name, figures["accuracy"], interval, figures["f1"], figures["roc_auc"], CLAIMED.get(name)]
             )
     return _table(["Run", "Accuracy", "95% interval", "F1", "ROC AUC", "The paper"], rows)
-
-
-def _decisions(runs: Runs) -> str:
-    results = {name: result for name in runs.sets if (result := runs.result(f"default/{name}"))}
-    if each := list(results.values()):
-        joined = {
-            key: [value for one in each for value in getattr(one, key)]
-            for key in ("fake", "groups", "scores", "decisions")
-        }
-        results["all"] = each[0].model_copy(
-            update=joined | {"unfamiliar": sum(one.unfamiliar for one in each)}
-        )
-    rows = []
-    for name, result in results.items():
-        figures = _figures(result)
-        rates = [
-            figures[level][rate] for level in ("flag", "review") for rate in ("recall", "false_positive_rate")
-        ]
-        rows.append(
-            [name, figures["rows"], figures["calibration_error"], *rates, result.unfamiliar / figures["rows"]]
-        )
-    header = [
-        "Set",
-        "Rows",
-        "Calibration error",
-        "Fakes flagged",
-        "Real flagged",
-        "Fakes held",
-        "Real held",
-        "Unfamiliar",
-    ]
-    return _table(header, rows)
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:

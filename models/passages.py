@@ -1,8 +1,9 @@
-"""A text as the matcher reads it: sentences, and the runs of them that may state a claim."""
+"""A text as fusion and the matcher read it: sentences, and the runs of them that may state a claim."""
 
 import regex
 
-from veristream.models.text import clean, squeeze, without_tags
+from veristream.models.disguises import as_seen
+from veristream.models.text import clean_part, squeeze
 
 Run = tuple[int, int]  # the first sentence, and one past the last
 
@@ -10,7 +11,7 @@ SENTENCE_CHARS = 240  # a longer one is cut at a space
 FRAGMENT_BYTES = 12  # a shorter one, such as "Dr.", joins the next
 RUN_CHARS = 420
 
-_PICTURE_LINK = regex.compile(r"pic\.twitter\.com/\w+")
+_PLATFORM_MARKS = regex.compile(r"pic\.twitter\.com/\w+|\bRT @\w+:?")
 _HASHTAG = regex.compile(r"(?<!&)#(\w+)")
 _WORD_BREAK = regex.compile(r"_|(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})")
 _WRAPPED_LINE = regex.compile(r"(?<=[\w,]) ?\r?\n(?=\p{Ll})")
@@ -23,9 +24,18 @@ _LETTER = regex.compile(r"[\p{L}\p{N}]")
 
 
 def sentences(text: str) -> list[str]:
-    """The distinct sentences of a raw text, cleaned, with hashtags spelled out as words."""
-    text = _PICTURE_LINK.sub(" ", _WRAPPED_LINE.sub(" ", without_tags(text)))
-    text = squeeze(clean(_HASHTAG.sub(lambda tag: " " + _WORD_BREAK.sub(" ", tag[1]), text)))
+    return split(cleaned(text)[0])
+
+
+def cleaned(text: str) -> tuple[str, bool]:
+    """A raw text as a person sees it, with hashtags spelled out as words, and whether any was skipped."""
+    seen = _PLATFORM_MARKS.sub(" ", _WRAPPED_LINE.sub(" ", as_seen(text)))
+    found, cut = clean_part(_HASHTAG.sub(lambda tag: " " + _WORD_BREAK.sub(" ", tag[1]), seen))
+    return squeeze(found), cut or (not text.isascii() and clean_part(text)[1])
+
+
+def split(text: str) -> list[str]:
+    """The distinct sentences of a cleaned text."""
     found: list[str] = []
     for sentence in _SENTENCE_END.split(text):
         for part in filter(_LETTER.search, _PART.findall(sentence)):

@@ -1,0 +1,108 @@
+"""Scoring with a fusion bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+from more_itertools import constrained_batches, flatten, split_into
+
+from veristream.models.batches import Floats
+from veristream.models.bundle import Weights
+from veristream.models.embeddings import Embeddings
+from veristream.models.familiarity import unfamiliar_pairs
+from veristream.models.fusion.bars import Bars
+from veristream.models.fusion.coverage import Coverage, cell
+from veristream.models.fusion.head import FusionHead
+from veristream.models.fusion.readings import PostReading
+from veristream.models.heads import PAIRS_AT_ONCE, pair_score
+from veristream.models.meanings import Meanings
+from veristream.models.pairs import Pairs
+from veristream.models.samples import Sample, Score
+
+ABSTAINED = -3.0  # the logit of a post that is not judged
+
+
+class Answer(NamedTuple):
+    """The head's, for one excerpt with its worst picture."""
+
+    score: Score
+    shares: Floats  # of the kinds
+
+
+@dataclass
+class Judged:
+    whole: Answer
+    parts: list[Answer]
+    cell: str
+
+    def score(self, bars: Bars) -> Score:
+        logits = [bars.whole(self.whole.score.logit, self.whole.shares, self.cell)]
+        logits += [bars.part(part.score.logit, part.shares, self.cell) for part in self.parts]
+        deciding = [self.whole, *self.parts][int(np.argmax(logits))].score
+        return replace(deciding, logit=max(logits), degraded=self.whole.score.degraded)
+
+
+@dataclass
+class FusionScorer:
+    embeddings: Embeddings
+    meanings: Meanings
+    head: FusionHead
+    familiar: Weights
+    coverage: Coverage
+    bars: Bars
+    network_start: datetime
+
+    def __post_init__(self) -> None:
+        self.image_size = self.embeddings.spec.image_size
+
+    def score(self, samples: Sequence[Sample]) -> list[Score]:
+        posts = [PostReading(sample) for sample in samples]
+        cells = [cell(post) for post in posts]
+        covered = [
+            (post, name) for post, name in zip(posts, cells, strict=True) if name in self.coverage.cells
+        ]
+        scores = {
+            post: one.score(self.bars) for (post, _), one in zip(covered, self.judge(covered), strict=True)
+        }
+        return [
+            scores.get(post) or Score(ABSTAINED, abstained=True, degraded=post.degraded) for post in posts
+        ]
+
+    def judge(self, posts: Sequence[tuple[PostReading, str]]) -> list[Judged]:
+        """Take each post with its cell."""
+        for post, _ in posts:
+            post.pick(self.head.suspicion)
+        meanings = self.meanings.of(text for post, _ in posts for text in post.to_encode())
+        excerpts = [list(post.excerpts(meanings)) for post, _ in posts]
+        images, texts = self.embeddings.of(
+            (picture for post, _ in posts for picture in post.sample.pictures),
+            (text for own in excerpts for excerpt in own for text in excerpt.texts),
+        )
+        answers = (
+            answer
+            for some in constrained_batches(
+                flatten(excerpts), PAIRS_AT_ONCE, get_len=lambda one: len(one.keys)
+            )
+            for answer in self._answers(
+                Pairs(some, images, texts, self.embeddings.widths, self.network_start)
+            )
+        )
+        return [
+            Judged(
+                whole, parts, name + " picture" * bool(post.sample.pictures) + " article" * bool(post.body)
+            )
+            for (post, name), (whole, *parts) in zip(
+                posts, split_into(answers, map(len, excerpts)), strict=True
+            )
+        ]
+
+    def _answers(self, pairs: Pairs) -> list[Answer]:
+        weighed = self.head.weigh(pairs)
+        scored, (logits, deciding) = self.head.explained(pairs, weighed), pairs.pool(weighed.logits)
+        strange = unfamiliar_pairs(pairs, weighed.features.meaning, deciding, self.familiar)
+        return [
+            Answer(pair_score(logit, pairs, scored, pair, odd, reading.degraded), weighed.shares[pair])
+            for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True)
+        ]
