@@ -16,7 +16,7 @@ from veristream.models.familiarity import unfamiliar_pairs
 from veristream.models.pairs import Pairs, Reading, Suspicion
 from veristream.models.samples import Sample, Score
 
-PAIRS_AT_ONCE = 512  # bounds the memory that a batch of long posts with many pictures takes
+PAIRS_AT_ONCE = 256  # bounds the memory that a batch of long posts with many pictures takes
 
 
 @dataclass

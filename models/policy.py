@@ -56,7 +56,7 @@ class Policy:
             decision = "allow"  # the model reads only the author's own words, and there are none
         decided_by: DecidedBy = "model"
         verdict_id = digest(post.id, post.content_hash, self._rules, "model")
-        explanation = explain(reasons)
+        explanation = explain([] if decision == "allow" and Reason.ABSTAINED not in reasons else reasons)
         citations = [finding.cites for finding in findings if finding.cites]
 
         if findings:

@@ -47,9 +47,9 @@ FACT_CHECKED = [
     "checkthat/dev",
 ]
 HELD_OUT_EVENTS = {"ottawashooting", "germanwings-crash"}
-# Each is below what the model card promises, since other posts never keep a budget exactly.
-TRAFFIC, NEWS, MESSAGES = Budget(0.0012, 0.008), Budget(0.005, 0.02), Budget(0.015, 0.06)
-PHOTOS, LENT = Budget(0.004, 0.012), Budget(0.006, 0.02)
+# Other posts never keep a budget exactly: tweets about politics are held over twice as often as the mix.
+TRAFFIC, NEWS, MESSAGES = Budget(0.0004, 0.0025), Budget(0.005, 0.02), Budget(0.015, 0.06)
+PHOTOS, LENT = Budget(0.002, 0.007), Budget(0.003, 0.012)
 PROSE = Budget(0.01, 0.05)  # those articles quote speeches and rumours
 OWN_BUDGETS = {
     EVERYDAY: TRAFFIC,
@@ -173,7 +173,8 @@ def main(
 ) -> None:
     check_out(folder)
     encoder = choose_encoder(recipe := Recipe(merge=False))
-    train_on(*Sets(data, image_size(encoder), without or ()).rows(), encoder, folder, recipe, BUDGETS)
+    labelled, ordinary = Sets(data, image_size(encoder), without or ()).rows()
+    say(f"Wrote version {train_on(labelled, ordinary, encoder, folder, recipe, BUDGETS).id.version}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Sentences as the networks' inputs."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ ENTAILMENT = Base(
 )
 
 
+@cache
 def vocabulary(base: Base) -> bytes:
     """A base's tokenizer as a SentencePiece model, which takes a fifth of the memory of its own."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]

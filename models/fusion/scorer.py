@@ -1,6 +1,6 @@
 """Scoring with a fusion bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 @dataclass
-class Judged:
+class Assessment:
     whole: Answer
     parts: list[Answer]
     cell: str
@@ -59,43 +59,26 @@ class FusionScorer:
 
     def score(self, samples: Sequence[Sample]) -> list[Score]:
         posts = [PostReading(sample) for sample in samples]
-        cells = [cell(post) for post in posts]
-        covered = [
-            (post, name) for post, name in zip(posts, cells, strict=True) if name in self.coverage.cells
-        ]
-        scores = {
-            post: one.score(self.bars) for (post, _), one in zip(covered, self.judge(covered), strict=True)
-        }
-        return [
-            scores.get(post) or Score(ABSTAINED, abstained=True, degraded=post.degraded) for post in posts
-        ]
+        covered = {post: name for post in posts if (name := cell(post)) in self.coverage.cells}
+        scores = dict(zip(covered, (one.score(self.bars) for one in self.judge(covered)), strict=True))
+        return [scores.get(one) or Score(ABSTAINED, abstained=True, degraded=one.degraded) for one in posts]
 
-    def judge(self, posts: Sequence[tuple[PostReading, str]]) -> list[Judged]:
-        """Take each post with its cell."""
-        for post, _ in posts:
+    def judge(self, posts: Mapping[PostReading, str]) -> list[Assessment]:
+        """Take each post with its language and length."""
+        for post in posts:
             post.pick(self.head.suspicion)
-        meanings = self.meanings.of(text for post, _ in posts for text in post.to_encode())
-        excerpts = [list(post.excerpts(meanings)) for post, _ in posts]
+        meanings = self.meanings.of(text for post in posts for text in post.to_encode())
+        excerpts = [list(post.excerpts(meanings)) for post in posts]
         images, texts = self.embeddings.of(
-            (picture for post, _ in posts for picture in post.sample.pictures),
+            (picture for post in posts for picture in post.sample.pictures),
             (text for own in excerpts for excerpt in own for text in excerpt.texts),
         )
-        answers = (
-            answer
-            for some in constrained_batches(
-                flatten(excerpts), PAIRS_AT_ONCE, get_len=lambda one: len(one.keys)
-            )
-            for answer in self._answers(
-                Pairs(some, images, texts, self.embeddings.widths, self.network_start)
-            )
-        )
+        answers: list[Answer] = []
+        for some in constrained_batches(flatten(excerpts), PAIRS_AT_ONCE, get_len=lambda one: len(one.keys)):
+            answers += self._answers(Pairs(some, images, texts, self.embeddings.widths, self.network_start))
         return [
-            Judged(
-                whole, parts, name + " picture" * bool(post.sample.pictures) + " article" * bool(post.body)
-            )
-            for (post, name), (whole, *parts) in zip(
-                posts, split_into(answers, map(len, excerpts)), strict=True
-            )
+            Assessment(whole, parts, posts[post] + _shape(post))
+            for post, (whole, *parts) in zip(posts, split_into(answers, map(len, excerpts)), strict=True)
         ]
 
     def _answers(self, pairs: Pairs) -> list[Answer]:
@@ -106,3 +89,7 @@ class FusionScorer:
             Answer(pair_score(logit, pairs, scored, pair, odd, reading.degraded), weighed.shares[pair])
             for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True)
         ]
+
+
+def _shape(post: PostReading) -> str:
+    return " picture" * bool(post.sample.pictures) + " article" * bool(post.body)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from veristream.models.fusion.bars import Bars
 from veristream.models.fusion.coverage import Coverage
-from veristream.models.fusion.scorer import Answer, Judged
+from veristream.models.fusion.scorer import Answer, Assessment
 from veristream.models.samples import Score
 from veristream.models.thresholds import Thresholds
 from veristream.training.fitting.bars import fit_bars
@@ -30,7 +30,7 @@ def posts(name, count, random):
     _, gated, cell, whole, part = GROUPS[name]
     shares = np.array([0.9, 0.1] if gated == 0 else [0.1, 0.9])
     return [
-        Judged(Answer(Score(one), shares), [Answer(Score(other), shares)], cell)
+        Assessment(Answer(Score(one), shares), [Answer(Score(other), shares)], cell)
         for one, other in random.normal([whole, part], 1, (count, 2))
     ]
 

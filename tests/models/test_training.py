@@ -147,7 +147,7 @@ def test_unlike_files_become_kinds_and_one_class_files_are_pooled(folder, recipe
     other = tiny.labelled(folder / "other.jsonl", 80, seed=4, plain=list("abcdefgh"))
     kinds = train(Reader(), [folder / "train.jsonl", other], folder / "kinds", recipe)
     assert sorted(kinds.manifest.head["kinds"]) == sorted(["other", folder.name])
-    assert np.mean([one.signals["kind"] == "other" for one in results(kinds, other)[1]]) > 0.9
+    assert np.mean([one.signals.get("kind") == "other" for one in results(kinds, other)[1]]) > 0.9
     lines = (folder / "train.jsonl").read_text().splitlines()
     (folder / "fake.jsonl").write_text("\n".join(lines[::2]))
     (folder / "real.jsonl").write_text("\n".join(lines[1::2]))

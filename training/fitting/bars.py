@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, hstack
 from scipy.special import expit
 
 from veristream.models.fusion.bars import GAP, Bars
-from veristream.models.fusion.scorer import Judged
+from veristream.models.fusion.scorer import Assessment
 from veristream.models.pairs import Indices, Mask
 from veristream.models.thresholds import Thresholds
 from veristream.training.fitting.thresholds import Budget, Logits, threshold
@@ -19,6 +19,7 @@ CELL_ROWS = 150  # of one kind and budget in a cell, for them to be a group
 PARTS_SHARE = 0.4  # of the budget for review, that parts may take
 SOFTNESS = 0.12  # in log-odds, of the step that stands for a threshold while it is fitted
 STRICTNESS = 2.0  # the cost of a group's false alarms being twice its budget, against that of holding no fake
+FAR = 99.0  # log-odds beyond any level
 RESTRAINT = 2e-3  # the cost of a level being 1 higher
 
 
@@ -35,7 +36,7 @@ class Group(NamedTuple):
 
 
 def fit_bars(
-    posts: Sequence[Judged], fake: Mask, kind: Indices, budgets: Sequence[Budget], thresholds: Thresholds
+    posts: Sequence[Assessment], fake: Mask, kind: Indices, budgets: Sequence[Budget], thresholds: Thresholds
 ) -> Bars:
     """From out-of-fold scores. No level falls below the bundle's own threshold."""
     review, middle = thresholds.logit(thresholds.review), thresholds.logit(thresholds.fake)
@@ -50,15 +51,7 @@ def fit_bars(
     worth = fake / np.sqrt(np.bincount(kind, fake).clip(1))[kind]  # a large kind's fakes count for less each
 
     flag = _rises(x, logits - usual[1], worth, groups, [one.allowed(one.budget.flag) for one in groups])
-    leads = (
-        np.array(
-            [
-                max((part.score.logit - part.shares @ flag[:kinds] for part in one.parts), default=-99)
-                for one in posts
-            ]
-        )
-        - usual[1]
-    )
+    leads = np.array([_part_lead(one, usual[1] + flag[:kinds]) for one in posts])
     parts = dict.fromkeys(cells, 0.0)
     for one in groups:
         if one.cell:
@@ -66,7 +59,7 @@ def fit_bars(
             parts[one.cell] = max(parts[one.cell], needed)
     by_part = leads >= [parts.get(one.cell, 0) for one in posts]
     shares = [one.allowed(one.budget.review) for one in groups]
-    held = _rises(x, np.where(by_part, 99, logits - review), worth, groups, shares)
+    held = _rises(x, np.where(by_part, FAR, logits - review), worth, groups, shares)
     shared, *own = np.column_stack([held, flag]).reshape(-1, kinds, 2).round(2)
     return Bars(
         fixed=middle if middle < review else review - 1,
@@ -77,7 +70,12 @@ def fit_bars(
     )
 
 
-def _groups(posts: Sequence[Judged], fake: Mask, kind: Indices, budgets: Sequence[Budget]) -> list[Group]:
+def _part_lead(post: Assessment, levels: Logits) -> float:
+    """How far the post's worst part is above the level for flags."""
+    return max((float(part.score.logit - part.shares @ levels) for part in post.parts), default=-FAR)
+
+
+def _groups(posts: Sequence[Assessment], fake: Mask, kind: Indices, budgets: Sequence[Budget]) -> list[Group]:
     members = defaultdict(list)
     for row in np.flatnonzero(~fake).tolist():
         for cell in (None, posts[row].cell):

@@ -18,7 +18,7 @@ from veristream.models.fusion.bars import Bars
 from veristream.models.fusion.coverage import Coverage, cell
 from veristream.models.fusion.head import FusionHead
 from veristream.models.fusion.readings import PostReading
-from veristream.models.fusion.scorer import FusionScorer, Judged
+from veristream.models.fusion.scorer import Assessment, FusionScorer
 from veristream.models.meanings import SHIPPED_BASE, open_meanings
 from veristream.models.pairs import Indices, Mask, unit
 from veristream.models.thresholds import Thresholds
@@ -126,7 +126,7 @@ def _weights(fake: Mask, kind: Indices, cells: np.ndarray, everyday: Mask) -> Fl
 
 
 def _levels(
-    judged: list[Judged], rows: list[Example], kind: Indices, everyday: Mask, budgets: Budgets
+    judged: list[Assessment], rows: list[Example], kind: Indices, everyday: Mask, budgets: Budgets
 ) -> tuple[Thresholds, Bars]:
     fake, logits = labels(rows), np.array([one.whole.score.logit for one in judged])
     labelled = ~np.isin(kind, kind[everyday])  # beside ordinary posts, the share of fakes says nothing
@@ -140,13 +140,13 @@ def _levels(
 
 def _out_of_fold(
     scorer: FusionScorer, heads: list[Weights], posts: list[tuple[PostReading, str]], fold: Indices
-) -> list[Judged]:
+) -> list[Assessment]:
     """Score each post as it would be served, by the head that has not seen it."""
-    judged: dict[int, Judged] = {}
+    judged: dict[int, Assessment] = {}
     for number, head in enumerate(progress(heads, "Validating", len(heads))):
         unseeing = replace(scorer, head=FusionHead(head))
         for some in chunked(np.flatnonzero(fold == number).tolist(), CHUNK):
-            judged.update(zip(some, unseeing.judge([posts[index] for index in some]), strict=True))
+            judged.update(zip(some, unseeing.judge(dict(posts[index] for index in some)), strict=True))
     return [judged[index] for index in range(len(posts))]
 
 
