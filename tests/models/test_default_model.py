@@ -82,19 +82,20 @@ def test_case_and_invisible_characters_do_not_change_a_score(model):
 
 @pytest.mark.parametrize("pictured", [False, True])
 def test_a_small_change_does_not_clear_a_flag(model, pictured):
-    pictures = examples(model)[1].pictures * pictured
-    flagged = verdict(model, CLAIM, pictures)
+    shark = examples(model)[1]
+    claim, pictures = (shark.post.text, shark.pictures) if pictured else (CLAIM, [])
+    flagged = verdict(model, claim, pictures)
     assert flagged.decision == "flag"
     for text, body in (
-        (CLAIM, "."),
-        ("", CLAIM),
-        (CLAIM.replace("a", "\u0430").replace("e", "\u0435"), ""),
-        (" ".join(CLAIM), ""),
-        (f"<p><b>{CLAIM[:12]}</b>{CLAIM[12:]}</p>", ""),
+        (claim, "."),
+        ("", claim),
+        (claim.replace("a", "\u0430").replace("e", "\u0435"), ""),
+        (" ".join(claim), ""),
+        (f"<p><b>{claim[:12]}</b>{claim[12:]}</p>", ""),
     ):
         assert verdict(model, text, pictures, body).score == pytest.approx(flagged.score, abs=1e-5)
     article = " ".join(f"The library opens at {hour} on weekdays, and closes late." for hour in range(9))
-    for text, body in ("Look at this", CLAIM), (CLAIM, article):
+    for text, body in ("Look at this", claim), (claim, article):
         assert verdict(model, text, pictures, body).decision != "allow"
 
 

@@ -29,9 +29,10 @@ from veristream.training.fitting.thresholds import ORDINARY, Budget, Budgets, Lo
 from veristream.training.progress import progress, say
 
 PATH = (0.25, 1, 4, 16, 64)  # inverse penalties, tried in turn until validation stops gaining
-STEADY = 0.1  # the cost of moving ordinary posts' logits by 1, for each labelled row
+STEADY = 0.4  # the cost of moving ordinary posts' logits by 1, for each labelled row
 STEADYING = 2000  # ordinary posts of each sort that take part in the fit
 SLACK = 1.1  # how many more of the stand-ins may be held than the base held
+REACH = 1.5  # how much further a correction moves real posts than stand-ins, in the tail that is held
 RAISED = "; raised for ordinary posts"
 BATCH = 256
 
@@ -40,6 +41,7 @@ class _Traffic(NamedTuple):
     posts: Inputs
     logits: Logits  # the base's
     budget: Budget
+    reach: float = 1.0
 
 
 def fit(
@@ -168,21 +170,17 @@ def _nothing(inputs: Inputs, head: Weights) -> Weights:
 
 def _drawn_traffic(posts: Inputs, logits: Logits, bars: Bars) -> list[_Traffic]:
     """Those with pictures and the others may each be held about as often as the base held them."""
-    pictured = posts.image.any(1)
-    return [
-        _Traffic(
-            _rows(posts, rows),
-            logits[rows],
-            Budget(*(SLACK * np.mean(logits[rows] >= level) for level in bars.usual[::-1])),
-        )
-        for rows in (pictured, ~pictured)
-        if rows.sum() >= stand_ins.FEWEST
-    ]
+    found, pictured = [], posts.image.any(1)
+    for rows in (rows for rows in (pictured, ~pictured) if rows.sum() >= stand_ins.FEWEST):
+        review, flag = (SLACK * float(np.mean(logits[rows] >= level)) for level in bars.usual)
+        found.append(_Traffic(_rows(posts, rows), logits[rows], Budget(flag, review), REACH))
+    return found
 
 
 def _within(thresholds: Thresholds, traffic: _Traffic, correction: Weights) -> Thresholds:
     """Raise the thresholds until those posts keep their budget."""
-    scores = expit(thresholds.scale * (traffic.logits + traffic.posts.added(correction)) + thresholds.shift)
+    logits = traffic.logits + traffic.reach * traffic.posts.added(correction)
+    scores = expit(thresholds.scale * logits + thresholds.shift)
     flag, review = (threshold(scores, share) for share in traffic.budget)
     if flag <= thresholds.flag and review <= thresholds.review:
         return thresholds
