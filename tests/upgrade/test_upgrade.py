@@ -9,6 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import tiny
 from harness import PATIENCE, environment, veristream
 from redis import Redis
 from scenes import reposted, scene
@@ -18,7 +19,9 @@ from veristream.models.classifier import Classifier
 from veristream.pipeline.tasks import run_loop
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.records import Record
+from veristream.training.fitting.recipe import Recipe
 from veristream.training.loaders import Reader
+from veristream.training.train import train
 
 ARCHIVE = Path(__file__).with_name("release-0.1.0.tar.xz")
 MANUAL = Path(__file__).parents[2] / "docs"
@@ -44,6 +47,20 @@ def test_a_bundle_gives_the_verdicts_that_it_gave(stored, monkeypatch, arch):
         assert new.pop("signals") == pytest.approx(old.pop("signals"), abs=1e-3)
         del old["scored_at"]
         assert {name: new[name] for name in old} == old
+
+
+@pytest.mark.slow
+def test_a_stored_fusion_bundle_can_be_corrected(stored, monkeypatch, tmp_path):
+    """The new rows call the fakes' words real, and the other way round."""
+    monkeypatch.chdir(stored)
+    file = tiny.labelled(tmp_path / "new.jsonl", 120, pictured=0)
+    reader = Reader(fake=["real"], real=["fake"])
+    train(reader, [file], tmp_path / "corrected", Recipe(start_from="fusion", engine="reference"))
+    unseen = tiny.labelled(tmp_path / "unseen.jsonl", 40, seed=1, pictured=0)
+    found = reader.verdicts(
+        reader.rows(unseen), Classifier.load(str(tmp_path / "corrected"), engine="reference")
+    )
+    assert sum((row.label == "fake") == (verdict.score >= 0.5) for row, _, verdict in found) >= 36
 
 
 def test_judgements_and_a_profile_keep_deciding(stored, settings, client, redis, start_worker, tmp_path):

@@ -57,9 +57,8 @@ class Stacker:
     ) -> None:
         self._pairs = pairs
         self._fake, self._kind, self._fold = fake[pairs.owner], kind[pairs.owner], fold[pairs.owner]
-        self._share = (weight / np.bincount(pairs.owner)).astype(np.float32)[
-            pairs.owner
-        ]  # a post's pictures share its weight
+        # A post's pictures share its weight.
+        self._share = (weight / np.bincount(pairs.owner)).astype(np.float32)[pairs.owner]
         self._kinds, self._folds = range(kind.max() + 1), range(fold.max() + 1)
         self._seed = seed
         self.features = Features(pairs, {})
