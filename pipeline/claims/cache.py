@@ -14,7 +14,7 @@ from veristream.pipeline.claims.nearest import Vector
 
 log = logging.getLogger(__name__)
 
-RECIPE = 1  # raise it when a claim's sentences or letters change
+RECIPE = 2  # raise it when a claim's sentences or letters change
 Text = tuple[str, str]  # a claim and its title
 
 
