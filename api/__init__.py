@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from veristream.events import Author, DeadLetter, Feedback, FlaggedPost, Image, Post, Verdict
     from veristream.settings import Settings
     from veristream.stream.client import AsyncClient, Client
+    from veristream.training.in_memory import classify
 
 __all__ = [
     "AsyncClient",
@@ -26,6 +27,7 @@ __all__ = [
     "Settings",
     "Verdict",
     "VeristreamError",
+    "classify",
 ]
 
 _HOMES = {
@@ -33,6 +35,7 @@ _HOMES = {
     "Client": "stream.client",
     "Settings": "settings",
     "VeristreamError": "errors",
+    "classify": "training.in_memory",
 }
 
 

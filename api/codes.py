@@ -14,6 +14,7 @@ class Reason(StrEnum):
     ABSTAINED = auto()
     FLAGGING_OFF = auto()
     PARTLY_UNREAD = auto()
+    DELETED = auto()
 
     # What raised the score
     WORDING = auto()
@@ -66,8 +67,13 @@ class Degraded(StrEnum):
     IMAGE_TIMEOUT = auto()
     IMAGE_UNDECODABLE = auto()
     IMAGE_CHANGED = auto()
+    VIDEO_WITHOUT_PREVIEW = auto()
 
     CREATED_AT_INVALID = auto()
+    LANG_INVALID = auto()
+    URL_INVALID = auto()
+    REACH_INVALID = auto()
+    DELETED_INVALID = auto()
     AUTHOR_ID_INVALID = auto()
     AUTHOR_VERIFIED_INVALID = auto()
     AUTHOR_CREATED_AT_INVALID = auto()
@@ -107,6 +113,7 @@ CONTENT_MISSING = OVER_LIMIT | {
     Degraded.IMAGE_TIMEOUT,
     Degraded.IMAGE_UNDECODABLE,
     Degraded.IMAGE_CHANGED,
+    Degraded.VIDEO_WITHOUT_PREVIEW,
 }
 
 
@@ -121,6 +128,9 @@ class Failure(StrEnum):
     NESTING_TOO_DEEP = auto()
     INVALID_JSON = auto()
     NOT_AN_OBJECT = auto()
+    SCHEMA_REGISTRY_OFF = auto()
+    UNKNOWN_SCHEMA = auto()
+    INVALID_RECORD = auto()
     MISSING_ID = auto()
     INVALID_ID = auto()
     EMPTY_POST = auto()

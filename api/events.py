@@ -3,7 +3,7 @@
 import hashlib
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict, WithJsonSchema
@@ -40,6 +40,8 @@ class Image(Event):
     """Relative to the file that holds the post. Never read for a message from Kafka."""
     alt: str | None = None
     """The picture's description."""
+    video: bool | None = None
+    """True for a video or a sound. The picture is its preview, and may be missing."""
 
 
 class Author(Event):
@@ -65,10 +67,12 @@ class Author(Event):
 
 
 class Post(Event):
-    """A post needs `id` and either text or an image."""
+    """A post needs `id` and either text, an image or `deleted`."""
 
     model_config = ConfigDict(
-        json_schema_extra={"anyOf": [{"required": [n]} for n in ("text", "body", "quoted", "images")]}
+        json_schema_extra={
+            "anyOf": [{"required": [n]} for n in ("text", "body", "quoted", "images", "deleted")]
+        }
     )
 
     id: Id
@@ -82,13 +86,30 @@ class Post(Event):
     images: list[Image] = []
     created_at: datetime | None = None
     author: Author | None = None
+    lang: str | None = None
+    """Its language. For moderators, and never a model's input."""
+    url: str | None = None
+    """Its permalink, which is never fetched."""
+    reach: int | None = None
+    """How many people have seen it or may. It changes no decision."""
+    deleted: bool | None = None
+    """True when the platform has removed it. Only `id` is then read."""
 
     @cached_property
     def content_hash(self) -> str:
-        """Computed once, and `model_copy` carries it over: build a new Post to change the content."""
+        """Computed once, and `model_copy` carries it over: use `changed` to change the content."""
         images = [image.url or image.base64 or image.path for image in self.images]
         beside = [self.quoted, self.alt] if self.quoted or self.alt else []
         return digest(self.text, self.body, images, *beside)
+
+    def changed(self, **changes: Any) -> "Post":
+        """A copy with a `content_hash` of its own."""
+        return Post(**{name: getattr(self, name) for name in Post.model_fields} | changes)
+
+    @property
+    def shows_more(self) -> bool:
+        """Whether it shows anything but its own words and still pictures."""
+        return bool(self.quoted) or any(image.alt or image.video for image in self.images)
 
     @property
     def alt(self) -> str:

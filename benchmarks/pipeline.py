@@ -1,6 +1,6 @@
 """The pipeline alone: our worker with a trivial scorer, against a Faust agent that only copies messages.
 
-    python benchmarks/pipeline.py [--posts 100000] [--json]
+    python benchmarks/pipeline.py [--posts 100000] [--formats] [--json]
 
 Each contender is a process that meets a backlog of text posts on a local broker. It is timed from its
 first tenth of output to its last record, so that start-up does not count.
@@ -12,10 +12,13 @@ import json
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
+import orjson
 import psutil
 from aiokafka import TopicPartition
+from more_itertools import batched
 
 from veristream.settings import Settings
 from veristream.terminal import table
@@ -71,7 +74,7 @@ def bare(settings):
     faust.Worker(app, quiet=True, loglevel="WARNING").execute_from_commandline()
 
 
-def post(number, with_author):
+def post(number, with_author=True):
     author = {
         "id": f"u{number % 5000}",
         "created_at": "2014-05-01T00:00:00Z",
@@ -81,19 +84,21 @@ def post(number, with_author):
     return {"id": f"p{number}", "text": f"{TEXT} {number}"} | ({"author": author} if with_author else {})
 
 
-async def measure(settings, contender, count, with_authors, folder):
-    from veristream.stream.client import AsyncClient
+async def measure(settings, contender, count, message, folder):
+    """`message` gives the bytes of the post with a number."""
+    from veristream.stream.kafka.producer import Producer
     from veristream.stream.kafka.reader import new_consumer
+    from veristream.stream.kafka.records import Record
     from veristream.stream.kafka.topics import create_topics
+    from veristream.stream.local.stack import environment
 
     await create_topics(settings, partitions=PARTITIONS)
-    async with AsyncClient(settings) as client:
-        await client.send(post(number, with_authors) for number in range(count))
+    async with Producer(settings) as producer:
+        for some in batched(range(count), 2000):
+            await producer.send(Record(settings.topics.posts, b"p%d" % n, message(n)) for n in some)
     partitions = [TopicPartition(settings.topics.verdicts, number) for number in range(PARTITIONS)]
-    addresses = [settings.kafka, settings.redis.get_secret_value(), settings.prefix]
-    child = psutil.Popen(
-        [sys.executable, Path(__file__).resolve(), "--be", contender, *addresses], cwd=folder
-    )
+    command = [sys.executable, Path(__file__).resolve(), "--be", contender]
+    child = psutil.Popen(command, cwd=folder, env=environment(settings.replace(http="off")))
     marks = []  # records written, seconds, CPU seconds, resident MB
     try:
         async with new_consumer(settings) as consumer, asyncio.timeout(60 + count / 200):
@@ -123,31 +128,35 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--posts", type=int, default=100_000)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--be", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--formats", action="store_true", help="compare each input format with our JSON")
+    parser.add_argument("--be", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.be:
-        contender, kafka, redis, prefix = arguments.be
-        return {"ours": ours, "bare": bare}[contender](
-            Settings(kafka=kafka, redis=redis, prefix=prefix, http="off")
-        )
+        return {"ours": ours, "bare": bare}[arguments.be](Settings())
 
     from veristream.stream.local import Kafka, Redis
 
     runs = {
-        "bare Faust": ("bare", False),
-        "veristream": ("ours", False),
-        "veristream, authors": ("ours", True),
+        "bare Faust": ("bare", {}, lambda number: orjson.dumps(post(number, False))),
+        "veristream": ("ours", {}, lambda number: orjson.dumps(post(number, False))),
+        "veristream, authors": ("ours", {}, lambda number: orjson.dumps(post(number))),
     }
     results = {}
-    with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder)) as kafka, Redis(Path(folder)) as redis:
-        for number, (name, (contender, with_authors)) in enumerate(runs.items()):
-            settings = Settings(kafka=kafka.bootstrap, redis=redis.url, prefix=f"run{number}-")
-            results[name] = asyncio.run(measure(settings, contender, arguments.posts, with_authors, folder))
-            ratio = results[name]["posts_per_second"] / results["bare Faust"]["posts_per_second"]
-            results[name]["ratio"] = round(ratio, 2)
+    with ExitStack() as exits:
+        folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+        kafka, redis = exits.enter_context(Kafka(folder)), exits.enter_context(Redis(folder))
+        if arguments.formats:
+            from formats import formats
+
+            runs = {name: ("ours", *run) for name, run in exits.enter_context(formats(post, folder)).items()}
+        for number, (name, (contender, own, message)) in enumerate(runs.items()):
+            settings = Settings(kafka=kafka.bootstrap, redis=redis.url, prefix=f"run{number}-", **own)
+            results[name] = asyncio.run(measure(settings, contender, arguments.posts, message, folder))
+            rates = [result["posts_per_second"] for result in results.values()]
+            results[name] |= {"bytes": len(message(0)), "ratio": round(rates[-1] / rates[0], 2)}
     if arguments.json:
         return print(json.dumps(results, indent=2))
-    header = ["", "posts/s", "CPU µs", "MB first", "MB last", "MB peak", "ratio"]
+    header = ["", "posts/s", "CPU µs", "MB first", "MB last", "MB peak", "bytes", "ratio"]
     print(table([header, *([name, *result.values()] for name, result in results.items())]))
 
 

@@ -15,7 +15,6 @@ from veristream.terminal import printable
 
 if TYPE_CHECKING:
     from veristream.events import FactCheck
-    from veristream.pipeline.claims.matcher import Matcher
     from veristream.settings import Settings
     from veristream.training.loaders import Reader
 
@@ -27,7 +26,6 @@ Checks = dict[str, "FactCheck"]
 Rating = texts_flag("--rating", "WORDS=TRUTH", "What a rating means: false, misleading, true or unrated.")
 Encoding = files.FLAGS["encoding"]
 SOURCES = texts_flag("--fact-checks", "FILE", "Match the posts against the fact-checks in this file.")
-PROGRESS_SECONDS = 10
 
 
 def with_checks() -> Callable[[Command], Command]:
@@ -51,23 +49,6 @@ def _reading(given: dict[str, Any]) -> Iterator[Checks]:
     yield checks
     if reader.bad:
         raise typer.Exit(files.BAD_LINES)
-
-
-@contextmanager
-def matching(checks: Checks) -> Iterator["Matcher | None"]:
-    """A matcher that has indexed all of them, or None if there are none."""
-    if not checks:
-        yield None
-        return
-    from veristream.pipeline.claims.index import Claim
-    from veristream.pipeline.claims.matcher import Matcher
-
-    with Matcher() as matcher:
-        for check in checks.values():
-            matcher.checks.put(check.id, Claim.of(check))
-        while not matcher.checks.finish(PROGRESS_SECONDS):
-            files.warn(f"Encoding fact-checks, once: {matcher.checks.waiting:,} are left")
-        yield matcher
 
 
 @app.command()
@@ -166,10 +147,11 @@ def search(
     import asyncio
 
     from veristream.stream import fact_checks
+    from veristream.training.loaders.fact_checks import matching
 
     rows = files.started(reader.rows(posts, "ignored"))
     checks = checks or {key: one.check for key, one in asyncio.run(fact_checks.stored(settings)).items()}
-    with matching(checks) as matcher:
+    with matching(checks, files.warn) as matcher:
         if matcher is None:
             raise InputError(
                 "The list is empty: run `veristream fact-checks add`, or pass --fact-checks FILE"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from veristream.cli.options import FLAGS as SETTINGS
 from veristream.cli.options import Command, text_flag, texts_flag, with_flags
 from veristream.errors import SettingsError
 from veristream.terminal import printable
@@ -25,6 +26,7 @@ FLAGS = {
         "OURS=THEIRS",
         "Where the file keeps one of our fields, as text=message or author.id=user.id.",
     ),
+    "events_of": SETTINGS["platform"],
     "fake": texts_flag("--fake-label", "WORD", "A label that means fake."),
     "real": texts_flag("--real-label", "WORD", "A label that means real."),
     "image_host": Annotated[
@@ -44,7 +46,7 @@ Ordinary = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="A sample of everyday traffic, which counts as real. Repeatable."),
 ]
-TO_SEND = ("field", "encoding")
+TO_SEND = ("events_of", "field", "encoding")
 TO_SCORE = (*TO_SEND, "image_host")
 LABELLED = (*TO_SCORE, "fake", "real")
 
@@ -63,9 +65,12 @@ def with_reader(*names: str) -> Callable[[Command], Command]:
 def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
     """Afterwards say what was missing, and exit with BAD_LINES if any line was skipped."""
     from veristream.fields import parse_fields
+    from veristream.settings import Settings
     from veristream.training.loaders import Reader
 
+    settings = given.pop("settings", None) or Settings()
     reader = Reader(
+        settings=settings.replace(platform=given.pop("events_of", settings.platform)),
         fields=parse_fields(given.pop("field", ())),
         image_hosts=[host for listed in given.pop("image_host", ()) for host in listed.split(",") if host],
         warn=warn,

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +9,9 @@ import typer
 
 from veristream.cli import files
 from veristream.cli.fact_checks import Checks, with_checks
+from veristream.cli.ingest import LiveStream, Resume, Sample, Url
 from veristream.cli.options import SCORING, with_settings
-from veristream.errors import InputError
+from veristream.errors import InputError, SettingsError
 from veristream.terminal import printable
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ app = typer.Typer()
 
 COLOURS = {"flag": "red", "review": "yellow", "allow": "green"}
 EXCERPT_CHARS = 60
+MAX_LAG = 5000  # posts, at which a live stream waits, since unanswered ones are never deleted
 
 
 @app.command()
@@ -38,6 +39,8 @@ def demo(
     """Start Kafka, Redis and a worker, stream some posts through them, show the verdicts, and stop."""
     from tempfile import TemporaryDirectory
 
+    from more_itertools import peekable
+
     from veristream import limits
     from veristream.examples import FACT_CHECKS, POSTS
     from veristream.stream.local.demo import stream_posts
@@ -52,10 +55,10 @@ def demo(
     configure_logs(settings)
     table = _Table()
     with TemporaryDirectory(prefix="veristream-") as folder:
-        rows = iter(reader.rows([file or POSTS], labels="ignored"))
-        if not (first := list(islice(rows, 1))):  # a wrong file should not have to wait for the servers
+        rows = peekable(reader.rows([file or POSTS], labels="ignored"))
+        if not rows:  # a wrong file should not have to wait for the servers
             raise InputError(f"{file} has no posts")
-        posts = (reader.inlined(row, limits.MESSAGE_BYTES) for row in chain(first, rows))
+        posts = (reader.inlined(row, limits.MESSAGE_BYTES) for row in rows)
 
         def skip(error: InputError) -> None:
             reader.tally.bad_lines += 1
@@ -104,6 +107,10 @@ class _Table:
 @with_settings(*SCORING, "prefix", "page", "http")
 def up(
     settings: "Settings",
+    url: Url = None,
+    live: Annotated[LiveStream | None, typer.Option("--from", help="Score this live stream.")] = None,
+    sample: Sample = 1,
+    resume: Resume = True,
     data: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where the data is kept. Default: your data folder.")
     ] = None,
@@ -115,18 +122,25 @@ def up(
     ] = 10,
 ) -> None:
     """Run Kafka, Redis, a worker and the live page on this machine until Ctrl-C. The data is kept."""
-    from contextlib import suppress
-    from functools import partial
+    from contextlib import nullcontext, suppress
 
     from platformdirs import user_data_path
 
     from veristream.moderation.page import check_page, serve_page
+    from veristream.pipeline.tasks import in_background
     from veristream.settings.values import OFF
+    from veristream.stream.ingest.copier import Copier
+    from veristream.stream.ingest.streams import address
     from veristream.stream.local.disk import keep_within
     from veristream.stream.local.stack import local_stack
     from veristream.stream.worker.logs import configure_logs
 
     configure_logs(settings)
+    if live:
+        address(live, url)
+        settings = settings.replace(platform=live.value)
+    elif url or sample < 1:
+        raise SettingsError("A URL and --sample need --from bluesky or --from mastodon")
     folder = (data or user_data_path("veristream")).absolute()
     if settings.page != OFF:
         check_page(settings)
@@ -142,13 +156,11 @@ def up(
                 flush=True,
             )
 
-        limit_disk = partial(keep_within, local, folder, int(max_disk * 10**9))
-        if local.page == OFF:
-            announce(OFF)
-            await limit_disk()
-        async with serve_page(local) as page:
-            announce(page + (" (add ?token= and your token)" if local.page_token else ""))
-            await limit_disk()
+        async with nullcontext(OFF) if local.page == OFF else serve_page(local) as page:
+            announce(page + (" (add ?token= and your token)" if local.page_token and page != OFF else ""))
+            copiers = [Copier(local, url, sample=sample, max_lag=MAX_LAG)] if live else []
+            async with in_background(*(copier.run(resume=resume) for copier in copiers)):
+                await keep_within(local, folder, int(max_disk * 10**9))
 
     files.warn("Starting Kafka, Redis and a worker…")
     with (

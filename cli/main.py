@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veristream.cli import fact_checks, local, moderate, scoring, streaming, train
+from veristream.cli import fact_checks, ingest, local, moderate, scoring, streaming, train
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
 
@@ -16,7 +16,7 @@ from veristream.terminal import printable
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False
 )
-for commands in (local, streaming, scoring, train, moderate):
+for commands in (local, streaming, ingest, scoring, train, moderate):
     app.add_typer(commands.app)
 app.add_typer(fact_checks.app, name="fact-checks")
 

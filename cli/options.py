@@ -32,6 +32,7 @@ FLAGS = {
     ),
     "until": text_flag("--until", "WHEN", "Where to end: now, a time, or a span ago such as 30m."),
     "fields": texts_flag("--field", "OURS=THEIRS", "Where a field is in your data: text=payload.message."),
+    "platform": text_flag("--platform", "NAME", "The input is the own events of bluesky, mastodon or x."),
     "model": text_flag("--model", "NAME|FOLDER", "A shipped model or a bundle's folder."),
     "engine": text_flag("--engine", "NAME", "auto, reference, plain, int8 or cuda."),
     "may_flag": Annotated[
@@ -47,7 +48,7 @@ FLAGS = {
     "set": texts_flag("--set", "NAME=VALUE", "Any other setting. Each is also read from VERISTREAM_NAME."),
 }
 KAFKA = ("kafka", "prefix")
-SCORING = ("model", "engine", "may_flag", "fields", "image_hosts")
+SCORING = ("model", "engine", "may_flag", "platform", "fields", "image_hosts")
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:
@@ -70,7 +71,10 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
 def with_flags(
     parameter: str, flags: dict[str, Any], build: Callable[[dict[str, Any]], AbstractContextManager[object]]
 ) -> Callable[[Command], Command]:
-    """Replace one of a command's parameters with flags. `build` makes its value from those that are given."""
+    """Replace one of a command's parameters with flags.
+
+    `build` makes its value from those that are given, and from `settings` if an outer decorator made them.
+    """
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in flags.items()
@@ -80,6 +84,7 @@ def with_flags(
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+            given |= {"settings": arguments["settings"]} if "settings" in arguments else {}
             with build(given) as built:
                 command(**{parameter: built}, **arguments)
 

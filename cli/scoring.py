@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from veristream.cli import files
-from veristream.cli.fact_checks import Checks, matching, with_checks
+from veristream.cli.fact_checks import Checks, with_checks
 from veristream.cli.options import KAFKA, with_settings
 from veristream.errors import ServiceError, SettingsError
 from veristream.terminal import printable
@@ -37,7 +37,8 @@ Prevalence = Annotated[
     typer.Option(min=0, max=1, metavar="SHARE", help="The share of fakes at which to expect precision."),
 ]
 PredictionsPath = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write each row's prediction, as .csv, .tsv or .jsonl.")
+    Path | None,
+    typer.Option(metavar="FILE", help="Write each row's prediction, as .csv, .tsv, .jsonl or .parquet."),
 ]
 ReportPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write one HTML file with curves and the worst mistakes.")
@@ -58,13 +59,21 @@ def classify(
     reader: "Reader",
     settings: "Settings",
     sources: Sources,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the verdicts here, as .jsonl or .parquet.")
+    ] = None,
 ) -> None:
     """Score posts without a broker: one verdict a line, in input order."""
+    from veristream.training.loaders.fact_checks import matching
+
+    files.require_suffix(out, ".jsonl", ".ndjson", ".parquet")
+    _check_writable(sources, out)
     rows = files.started(reader.rows(sources, "ignored"))
-    with matching(checks) as matcher:
-        for _, _, verdict in reader.verdicts(rows, _classifier(settings), matcher, settings):
-            print(verdict.model_dump_json(ensure_ascii=True))
-    sys.stdout.flush()
+    with matching(checks, files.warn) as matcher:
+        model = _classifier(settings)
+        with _verdict_writer(out) as write:
+            for _, _, verdict in reader.verdicts(rows, model, matcher, settings):
+                write(verdict)
 
 
 @app.command()
@@ -86,13 +95,18 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled posts, or with --fact-checks the matching on posts that have `matches`."""
     from veristream.training.evaluation import Evaluation
+    from veristream.training.loaders.fact_checks import matching
     from veristream.training.match_evaluation import DEPTH, MatchEvaluation
 
     _check_outputs([*sources, *(ordinary or ())], predictions, report)
     labelled = files.started(reader.rows(sources, "optional" if checks else "required"))
     rows = chain(labelled, files.started(reader.rows(ordinary or (), "ordinary")))
     model, matches = _classifier(settings), MatchEvaluation(checks.keys(), by or ())
-    with matching(checks) as matcher, _predictions(predictions) as out, _counter("Scored") as tick:
+    with (
+        matching(checks, files.warn) as matcher,
+        _predictions(predictions) as out,
+        _counter("Scored") as tick,
+    ):
         evaluation = Evaluation(
             model.thresholds, model.trained_on, keep_seen=keep_seen, predictions=out, by=by or ()
         )
@@ -183,16 +197,33 @@ def _classifier(settings: "Settings") -> "Classifier":
 
 
 def _check_outputs(sources: list[Path], predictions: Path | None, report: Path | None) -> None:
-    """Fail before the work, and never write over an input."""
-    files.require_suffix(predictions, ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+    files.require_suffix(predictions, ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
     files.require_suffix(report, ".html", ".htm")
+    _check_writable(sources, predictions, report)
+
+
+def _check_writable(sources: list[Path], *outputs: Path | None) -> None:
+    """Fail before the work, and never write over an input."""
     taken = [source.resolve() for source in sources]
-    for path in filter(None, (predictions, report)):
+    for path in filter(None, outputs):
         if path.resolve() in taken or (path.exists() and path.resolve().parent in taken):
             raise SettingsError(f"{path} is also an input or another output: choose a new name")
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise SettingsError(f"cannot write {path}: give a file in a folder that exists and is writable")
         taken.append(path.resolve())
+
+
+@contextmanager
+def _verdict_writer(path: Path | None) -> Iterator[Callable[["Verdict"], None]]:
+    if path and path.suffix.lower() == ".parquet":
+        from veristream.training.parquet import parquet_verdicts
+
+        with parquet_verdicts(path) as write:
+            yield write
+        return
+    with path.open("w", encoding="ascii") if path else nullcontext(sys.stdout) as file:
+        yield lambda verdict: print(verdict.model_dump_json(ensure_ascii=True), file=file)
+        file.flush()
 
 
 def _predictions(path: Path | None) -> AbstractContextManager["Predictions | None"]:

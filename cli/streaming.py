@@ -13,7 +13,7 @@ from veristream.cli.options import KAFKA, SCORING, with_settings
 from veristream.terminal import printable
 
 if TYPE_CHECKING:
-    from veristream.events import DeadLetter, Verdict
+    from veristream.events import DeadLetter, Post, Verdict
     from veristream.settings import Settings
     from veristream.training.loaders import Reader
 
@@ -166,6 +166,10 @@ def _rescore(settings: "Settings", only: list[Only]) -> None:
         print(f"{done.expired} posts are no longer on {settings.topics.posts}")
 
 
+def _wordless(post: "Post") -> str:
+    return post.quoted or ("(pictures)" if post.images else "")
+
+
 def _line(event: "Verdict | DeadLetter") -> str:
     from veristream.events import DeadLetter, FlaggedPost
 
@@ -175,7 +179,11 @@ def _line(event: "Verdict | DeadLetter") -> str:
     else:
         score = "none" if event.score is None else f"{event.score:.2f}"
         at, what = event.scored_at, f"{event.decision} {score} {event.decided_by}"
-        text = (event.post.text or event.post.body or "(pictures)") if isinstance(event, FlaggedPost) else ""
+        text = (
+            (event.post.text or event.post.body or _wordless(event.post))
+            if isinstance(event, FlaggedPost)
+            else ""
+        )
         words = f"{event.post_id[:40]} [{' '.join(event.reasons + event.degraded)}] {text[:WATCH_CHARS]}"
         words += event.explanation and f" | {event.explanation}"
     return f"{at:%H:%M:%S}  {printable(what):21}  {printable(words)}"

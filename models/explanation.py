@@ -17,6 +17,7 @@ _PLAIN = {
     Reason.TEXT_OF_KNOWN_FAKE: "This post seems to repeat one that a moderator found to be false.",
     Reason.PICTURE_OF_KNOWN_FAKE: "This post has a picture from one that a moderator found to be false.",
     Reason.PARTLY_UNREAD: "This post needs a review, because part of it was too large to be checked.",
+    Reason.DELETED: "This post was deleted.",
     Reason.NO_SCORE: "This post needs a review, because it could not be checked automatically.",
     Reason.ABSTAINED: "This post was not scored, because the model has too few examples of posts like it.",
 }

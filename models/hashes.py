@@ -14,7 +14,7 @@ def row_hashes(sample: Sample) -> set[str]:
     The text, the body and the images' bytes must all be the same, letter case and spacing apart:
     different stories share headlines and logos.
     """
-    pictures = sorted({picture.key for picture in sample.pictures})
+    pictures = sorted({picture.key.partition("#")[0] for picture in sample.pictures})
     return {digest(_normal(sample.post.text), _normal(sample.post.body), pictures)[:12]}
 
 

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -23,9 +23,11 @@ from veristream.models.appearance import Box, in_srgb, inside_borders, opaque, t
 
 # Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP")
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _forgiving_lock = threading.Lock()
 _JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")  # marker, length, components
 PACKED_BYTES = 200_000
+FRAME_WORK = 10_000  # in pixels: the least that a frame costs
 JPEG_DISCOUNT = 16  # a pixel of one JPEG scan is about so many times cheaper than a pixel of another format
 
 
@@ -108,7 +110,7 @@ class Encoded:
     def work(self) -> int:
         """An estimate of the time that decoding takes, in pixels. Each scan of a JPEG visits all of them."""
         if not self._is_jpeg:
-            return self.area
+            return self.area if self._frames == 1 else max(self.area, FRAME_WORK) * self._frames
         return self.area * sum(1 for _ in _JPEG_SCAN.finditer(self._data)) // JPEG_DISCOUNT
 
     @property
@@ -117,7 +119,7 @@ class Encoded:
         return 0 if self._is_jpeg else self.area * (16 if self._header.format == "WEBP" else 1)
 
     def pixels(self, sizes: Sequence[Size], *, reduced: bool = True) -> list[Pixels]:
-        """Return the picture at each size, or raise ImageError. Of an animation, the first frame is read.
+        """Return the picture at each size, or raise ImageError. Of an animation, this is the first frame.
 
         The sizes share one decode. The exception is a JPEG, which is decoded at the smallest of its scales
         (1/8, 1/4, 1/2, 1) that covers each size, unless `reduced` is off. So sizes never affect each other.
@@ -133,6 +135,26 @@ class Encoded:
             raise
         except Exception as error:
             raise ImageError(Degraded.IMAGE_UNDECODABLE, f"the image is damaged: {error}") from error
+
+    def later_frames(self, sizes: Sequence[Size]) -> list[list[Pixels]]:
+        """A few more distinct frames of an animation, each at every size. See `_telling_frames`."""
+        if self._frames == 1:
+            return []
+        found = []
+        try:
+            for frame in _telling_frames(_open(self._data), self._frames):
+                found.append(self._resized(self._data, sizes, False, frame))
+        except (OSError, SyntaxError, ValueError, EOFError, IndexError, Image.DecompressionBombError):
+            self.partial = True
+        return found
+
+    @cached_property
+    def _frames(self) -> int:
+        """The further images of a JPEG or a HEIC are never shown."""
+        if self._header.format in ANIMATED:
+            with suppress(Exception):  # then `pixels` says what is wrong with it
+                return int(getattr(_open(self._data), "n_frames", 1))
+        return 1
 
     def _salvaged(self, sizes: Sequence[Size], reduced: bool) -> list[Pixels]:
         """Read what a browser would show. A missing end marker or bad metadata costs no pixel."""
@@ -163,6 +185,27 @@ class Encoded:
                 box = inside_borders(np.asarray(small))
                 made[trimmed] = bitmap.upright(bitmap.resized(shape, box)) if box else made[plain]
         return [size.held(made[size]) for size in sizes]
+
+
+def _telling_frames(image: Image.Image, count: int) -> Iterator[Image.Image]:
+    """The frames a third and two thirds in, the last, and the one that is shown longest. None twice."""
+    wanted, seen = {0, count // 3, 2 * count // 3, count - 1}, set[int]()
+    longest, longest_time = None, 0.0
+
+    def is_new(frame: Image.Image) -> bool:
+        before = len(seen)
+        seen.add(hash(frame.convert("RGBA").tobytes()))
+        return before < len(seen)
+
+    for number in range(count):
+        image.seek(number)
+        image.load()
+        if (time := image.info.get("duration") or 0) > longest_time:
+            longest, longest_time = image.copy(), time
+        if number in wanted and is_new(image) and number:
+            yield image.copy()
+    if longest and is_new(longest):
+        yield longest
 
 
 class _Bitmap:

@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from veristream.codes import Degraded, Reason, over_limit
+from veristream.codes import CONTENT_MISSING, Degraded, Reason, over_limit
 from veristream.events import Citation, DecidedBy, Decision, ModelId, Signals, Verdict, digest
 from veristream.models.explanation import explain
 from veristream.models.samples import Sample, Score
 from veristream.models.thresholds import Thresholds
 
 SEVERITY: dict[Decision | None, int] = {None: 0, "allow": 0, "review": 1, "flag": 2}
+_EXPLAIN_ALLOWING = frozenset({Reason.ABSTAINED, Reason.DELETED})
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +53,15 @@ class Policy:
             degraded = degraded + score.degraded
             signals = score.signals | signals if signals else score.signals
         decision, reasons = self._by_score(score, probability, degraded)
-        if reasons == [Reason.NO_SCORE] and post.quoted and not (post.text or post.body or post.images):
-            decision = "allow"  # the model reads only the author's own words, and there are none
+        if post.deleted:
+            decision, reasons = "allow", [Reason.DELETED]
+        elif reasons == [Reason.NO_SCORE] and _nothing_for_the_model(sample):
+            decision = "allow"
         decided_by: DecidedBy = "model"
         verdict_id = digest(post.id, post.content_hash, self._rules, "model")
-        explanation = explain([] if decision == "allow" and Reason.ABSTAINED not in reasons else reasons)
+        explanation = explain(
+            [] if decision == "allow" and _EXPLAIN_ALLOWING.isdisjoint(reasons) else reasons
+        )
         citations = [finding.cites for finding in findings if finding.cites]
 
         if findings:
@@ -127,3 +132,10 @@ class Policy:
         if degraded and over_limit(degraded):
             return "review", [Reason.PARTLY_UNREAD, *doubts]
         return "allow", doubts
+
+
+def _nothing_for_the_model(sample: Sample) -> bool:
+    """It reads the author's own words, and pictures. What else the post shows has been matched."""
+    post = sample.post
+    pictures_lost = not sample.pictures and not CONTENT_MISSING.isdisjoint(sample.degraded)
+    return post.shows_more and not (post.text or post.body) and (pictures_lost or not post.images)

@@ -19,6 +19,12 @@ class Picture:
     key: str  # hash of the encoded bytes
     pixels: NDArray[np.uint8]  # [height, width, 3]
     partial: bool = False  # the file was cut short, and this is what there was
+    later: tuple[NDArray[np.uint8], ...] = ()  # a few more frames, if it is an animation
+
+    @property
+    def frames(self) -> list["Picture"]:
+        """Each as a picture. A later one's key is the file's, `#` and a number."""
+        return [self, *(Picture(f"{self.key}#{number}", one) for number, one in enumerate(self.later, 1))]
 
 
 @dataclass(slots=True, eq=False)

@@ -13,7 +13,7 @@ from veristream.settings import Settings
 from veristream.stream.client import AsyncClient
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
-Key = tuple[int, int, str]  # a version of a post: partition, offset and content
+Key = tuple[int, int, str, str]  # a version of a post: partition, offset and content
 
 
 class Opinion(NamedTuple):
@@ -23,7 +23,11 @@ class Opinion(NamedTuple):
 
 
 def _key(verdict: Verdict) -> Key | None:
-    return (verdict.source.partition, verdict.source.offset, verdict.content_hash) if verdict.source else None
+    return (
+        (verdict.source.partition, verdict.source.offset, verdict.post_id, verdict.content_hash)
+        if verdict.source
+        else None
+    )
 
 
 async def compare(settings: Settings, *, examples: int = 10) -> dict[str, Any]:
@@ -48,7 +52,7 @@ async def compare(settings: Settings, *, examples: int = 10) -> dict[str, Any]:
     start = settings.start or "earliest"
     async with AsyncClient(settings) as client:
         async for verdict in client.verdicts(start=start, until="end"):
-            if key := _key(verdict):
+            if (key := _key(verdict)) and Reason.DELETED not in verdict.reasons:
                 shadow[key] = note("shadow", key, verdict)
     async with AsyncClient(settings, shadow="") as client:
         async for verdict in client.verdicts(start=start, until="end"):

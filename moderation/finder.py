@@ -32,11 +32,12 @@ async def post_at(settings: TopicSettings, parser: Parser, source: Source, post_
     record = await read_at(settings, source) if source.topic == settings.topics.posts else None
     if record is None or record.value is None or run_of(record) is not None:
         return None
-    try:
-        post, faults = parser.post(record.value)
-    except PostError:
-        return None
-    return Found(post, list(faults), source, time_of(record)) if post.id == post_id else None
+    await parser.registry.learn(record.value)
+    with suppress(PostError):
+        for post, faults in (one for one in parser.posts(record.value) if not isinstance(one, PostError)):
+            if post.id == post_id and not post.deleted:
+                return Found(post, list(faults), source, time_of(record))
+    return None
 
 
 async def find(
@@ -95,5 +96,5 @@ def _shows(record: FlaggedPost, given: Post | None) -> bool:
     """Whether a queue's record is about the given version of a post, which may be copied from the record."""
     if given is None or given.content_hash == record.content_hash:
         return True
-    linked = [image for image in record.post.images if image.url]
+    linked = [image for image in record.post.images if image.url or image.video]
     return (given.text, given.body, given.images) == (record.post.text, record.post.body, linked)

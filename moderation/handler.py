@@ -76,6 +76,7 @@ class FeedbackHandler:
         for message in messages:
             async with self._refusing(message):
                 if message.value is not None:
+                    await self._parts.parser.registry.learn(message.value)
                     feedback, faults = parse_feedback(value_of(message), self._parts.parser)
                     waiting.append(Request(message, feedback, list(faults)))
         while waiting:  # posts are handled side by side, and the labels of one post in turn

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from veristream.codes import Reason
 from veristream.errors import InputError
 from veristream.events import Feedback, Label, Verdict
 from veristream.moderation.archive import judgements
@@ -23,7 +24,8 @@ async def label_posts(settings: Settings, post_ids: Collection[str], label: Labe
             for record in records:
                 if record.key in keys and record.value:
                     verdict = Verdict.model_validate_json(record.value)
-                    verdicts.setdefault(verdict.post_id, []).append(verdict)
+                    if Reason.DELETED not in verdict.reasons:  # a label on what it said still finds copies
+                        verdicts.setdefault(verdict.post_id, []).append(verdict)
     # A label can be withdrawn long after the post's verdicts have expired: its judgement has the post.
     if missing := [post_id for post_id in post_ids if post_id not in verdicts]:
         missing = await _without_judgement(settings, missing)

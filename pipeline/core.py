@@ -64,11 +64,12 @@ class Pipeline(Generic[T]):
         return tuple(dict.fromkeys((*wanted, *self._other_sizes)))
 
     def submit(self, items: Sequence[T]) -> None:
-        """Start posts on their way. One that already has an error comes straight out."""
+        """Start posts on their way. A deleted one, or one that already has an error, comes straight out."""
         sizes = self.sizes
         for item in items:
             item.sizes = sizes
-        self._advance(0, list(items))
+        self._advance(0, [item for item in items if not item.post.deleted])
+        self._advance(len(self._runners), [item for item in items if item.post.deleted])
 
     async def take(self, *, wait: bool = True) -> list[T]:
         """Return all the posts that have finished, or raise what broke the pipeline."""

@@ -43,6 +43,10 @@ class Item(Sample):
         """`size` must be among the `picture_sizes` of some stage."""
         return [pictures[size] for pictures in self.decoded]
 
+    def frames_at(self, size: Size) -> list[Picture]:
+        """As `pictures_at`, with the later frames of animations."""
+        return [frame for picture in self.pictures_at(size) for frame in picture.frames]
+
     @property
     def has_content(self) -> bool:
         return bool(self.post.text or self.post.body or self.decoded)

@@ -15,7 +15,7 @@ from veristream.sources.posts import Faults, required
 
 def parse_feedback(raw: bytes, parser: Parser) -> tuple[Feedback, Faults]:
     """Return a message of `feedback` and the faults of the post in it, or raise PostError."""
-    record = Parser().decode(raw)
+    record = parser.decode(raw)
     post_id = required(record, "post_id", values.identifier)
     if "label" not in record:
         raise PostError(Failure.MISSING_LABEL, "label is missing: give fake, real, or null to withdraw")
@@ -37,7 +37,11 @@ def parse_feedback(raw: bytes, parser: Parser) -> tuple[Feedback, Faults]:
             feedback.moderator = values.identifier(moderator)
     faults: Faults = {}
     if given is not None:
-        feedback.post, faults = parser.read(parser.rename(given) | {"id": post_id})
+        posts = parser.split(given)
+        own = next((one for one in posts if len(posts) == 1 or str(one.get("id")) == post_id), None)
+        if own is None:
+            raise PostError(Failure.INVALID_POST, "post is an event that does not hold this post")
+        feedback.post, faults = parser.read(own | {"id": post_id, "deleted": None})
     return feedback, faults
 
 

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -25,12 +26,19 @@ _PROFILE: dict[str, Callable[[object], object]] = {
     "reposts": values.count,
     "observed_at": values.time,
 }
+_CARRIED: dict[str, Callable[[object], object]] = {
+    "lang": partial(values.short_text, most=limits.LANG_CHARS),
+    "url": partial(values.short_text, most=limits.URL_CHARS),
+    "reach": values.count,
+}
 
 
 def read_post(record: Mapping[str, Any], *, paths: bool = False) -> tuple[Post, Faults]:
     """Return the post in a record, or raise PostError. `paths` is for files, whose images may be files."""
     faults: Faults = {}
     post_id = required(record, "id", values.identifier)
+    if "deleted" in record and _optional(record["deleted"], "deleted", values.truth, faults):
+        return Post(id=post_id, deleted=True), faults
     text = _text(record, "text", faults)
     body = _text(record, "body", faults)
     quoted = _text(record, "quoted", faults) if "quoted" in record else ""
@@ -40,8 +48,18 @@ def read_post(record: Mapping[str, Any], *, paths: bool = False) -> tuple[Post, 
         raise PostError(Failure.EMPTY_POST, f"no text and no image{causes}", post_id)
     created_at = _optional(record.get("created_at"), "created_at", values.time, faults)
     author = read_author(record.get("author"), faults)
+    carried: dict[str, Any] = {
+        name: _optional(record[name], name, read, faults) for name, read in _CARRIED.items() if name in record
+    }
     post = Post(
-        id=post_id, text=text, body=body, quoted=quoted, images=images, created_at=created_at, author=author
+        id=post_id,
+        text=text,
+        body=body,
+        quoted=quoted,
+        images=images,
+        created_at=created_at,
+        author=author,
+        **carried,
     )
     return post, faults
 
@@ -102,13 +120,17 @@ def _images(value: object, paths: bool, faults: Faults) -> list[Image]:
 
 
 def _image(item: object, paths: bool, faults: Faults) -> Image | None:
-    """Return an image with exactly one source set. A `data:` URL becomes `base64`."""
+    """Return an image with one source set, or a video with none. A `data:` URL becomes `base64`."""
     if isinstance(item, str):
         item = {"path" if paths and "://" not in item[:12] and item[:5].lower() != "data:" else "url": item}
     if not isinstance(item, dict):
         faults[Degraded.IMAGE_INVALID] = "an image is not an object or a string"
         return None
     kinds = [kind for kind in ("base64", "path", "url") if not values.absent(item.get(kind))]
+    described: dict[str, Any] = {"video": item.get("video") is True or None}
+    described["alt"] = _text(item, "alt", faults, limits.ALT_CHARS) or None
+    if not kinds and described["video"]:
+        return Image(**described)
     if not kinds and all(map(values.absent, item.values())):
         return None
     kind = next((kind for kind in kinds if paths or kind != "path"), None)
@@ -128,5 +150,5 @@ def _image(item: object, paths: bool, faults: Faults) -> Image | None:
     elif kind != "base64" and len(value) > limits.URL_CHARS:
         faults[Degraded.IMAGE_URL_OVER_LIMIT] = f"an image's {kind} is over {limits.URL_CHARS} characters"
     else:
-        return Image(**{kind: value}, alt=_text(item, "alt", faults, limits.ALT_CHARS) or None)
+        return Image(**{kind: value}, **described)
     return None

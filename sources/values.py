@@ -59,6 +59,12 @@ def text(value: object) -> str:
     return value
 
 
+def short_text(value: object, most: int) -> str:
+    if isinstance(value, str) and len(value) > most:
+        raise ValueError(f"longer than {most} characters")
+    return text(value)
+
+
 def identifier(value: object) -> str:
     # pandas writes a column of integers with gaps as floats. Past 2**53 a float has lost digits.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:

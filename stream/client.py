@@ -11,7 +11,7 @@ import json
 import logging
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
@@ -23,6 +23,7 @@ from veristream.errors import InputError, ServiceError, SettingsError
 from veristream.events import Author, DeadLetter, Feedback, FlaggedPost, Label, Post, Verdict
 from veristream.pipeline.tasks import BackgroundLoop
 from veristream.settings import Settings
+from veristream.sources.parser import Parser
 from veristream.stream.kafka.producer import Producer, SendQueue
 from veristream.stream.kafka.reader import Start, TopicReader, Until
 from veristream.stream.kafka.records import RUN, RUN_BYTES, Record, encode, run_of
@@ -200,8 +201,17 @@ class AsyncClient:
         topic = self._topic(role)
         headers = [] if run is None else [(RUN, run.encode()[:RUN_BYTES])]
 
+        parser = Parser.of(self.settings)
+
+        def as_ours(event: Event) -> Event:
+            """A platform's event is keyed by its post, so that a deletion comes after it."""
+            if role == "posts" and parser.platform and isinstance(event, Mapping):
+                with suppress(InputError):
+                    return next(iter(parser.split(dict(event))), event)
+            return event
+
         def record(event: Event) -> Record:
-            name, value, limit = _key(event, key), _to_json(event), self._limits[topic]
+            name, value, limit = _key(as_ours(event), key), _to_json(event), self._limits[topic]
             if len(value) > limit:
                 shown = (name or b"").decode(errors="replace")[:80]
                 raise InputError(f"{key} {shown} has {len(value)} bytes, and topic {topic} takes {limit}")

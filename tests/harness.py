@@ -110,7 +110,7 @@ def read_json(settings, topic, count=None):
     return [orjson.loads(record.value) for record in read(settings, topic, count)]
 
 
-def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, **options):
+def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, key=b"key", **options):
     """Write bytes, dicts or None, as a platform's own producer would, to the first `spread` partitions."""
 
     async def write():
@@ -121,7 +121,7 @@ def produce(settings, values, *, topic=None, spread=1, timestamp_ms=None, **opti
                 await producer.send(
                     topic or settings.topics.posts,
                     orjson.dumps(value) if isinstance(value, dict) else value,
-                    key=b"key",
+                    key=key,
                     partition=number % spread,
                     timestamp_ms=timestamp_ms,
                 )

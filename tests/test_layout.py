@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "training": {"api", "sources", "models", "pipeline", "stream", "moderation"},
     "cli": {"api", "sources", "models", "pipeline", "stream", "moderation", "training"},
 }
-LAZY_EXPORT = ("veristream", "veristream.stream.client")
+LAZY_EXPORTS = {("veristream", "veristream.stream.client"), ("veristream", "veristream.training.in_memory")}
 
 
 def name_of(file):
@@ -51,7 +51,7 @@ def imports(module):
 
 
 def ours(module):
-    return {other for other in imports(module) if other in TREES and (module, other) != LAZY_EXPORT}
+    return {other for other in imports(module) if other in TREES and (module, other) not in LAZY_EXPORTS}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)

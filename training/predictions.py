@@ -3,10 +3,10 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
 from veristream.events import Verdict
 from veristream.training.rows import Row
@@ -17,32 +17,34 @@ _COLUMNS = ("id", "label", "predicted", "score", "decision", "reasons", "degrade
 
 
 class Predictions:
-    """JSON Lines, or a table with the given separator."""
-
-    def __init__(self, file: TextIO, separator: str | None) -> None:
-        self._file = file
-        self._table = csv.writer(file, delimiter=separator) if separator else None
-        if self._table:
-            self._table.writerow(_COLUMNS)
+    def __init__(self, write: Callable[[dict[str, Any]], object]) -> None:
+        self._write = write
 
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["Predictions"]:
-        separator = {".jsonl": None, ".ndjson": None, ".json": None, ".tsv": "\t"}.get(
-            path.suffix.lower(), ","
-        )
+        """The name's ending gives the format."""
+        suffix = path.suffix.lower()
+        if suffix == ".parquet":
+            from veristream.training.parquet import PREDICTION_TYPES, parquet_rows
+
+            with parquet_rows(path, _COLUMNS, PREDICTION_TYPES) as write:
+                yield cls(write)
+            return
         with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            yield cls(file, separator)
+            if suffix in (".jsonl", ".ndjson", ".json"):
+                yield cls(lambda row: print(json.dumps(row), file=file))
+            else:
+                table = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+                table.writerow(_COLUMNS)
+                yield cls(lambda row: table.writerow(map(_cell, row.values())))
 
     def write(self, row: Row, verdict: Verdict, threshold: float) -> None:
         score = verdict.score
         predicted = None if score is None else "fake" if score >= threshold else "real"
         outcome = (score, verdict.decision, verdict.reasons, verdict.degraded)
         values = (row.post.id, row.label, predicted, *outcome, row.group, row.origin, row.line)
-        if self._table:
-            self._table.writerow(map(_cell, values))
-        else:
-            print(json.dumps(dict(zip(_COLUMNS, values, strict=True))), file=self._file)
+        self._write(dict(zip(_COLUMNS, values, strict=True)))
 
 
 def _cell(value: object) -> object:

@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from veristream.errors import SettingsError
 from veristream.settings.parts import (
     HealthSettings,
+    IngestSettings,
     InputSettings,
     LogSettings,
     ModelSettings,
@@ -22,6 +23,7 @@ class Settings(
     TopicSettings,
     RedisSettings,
     InputSettings,
+    IngestSettings,
     ModelSettings,
     OcrSettings,
     HealthSettings,

@@ -1,5 +1,6 @@
 """The settings of each part of the product. A function takes the smallest of these that it needs."""
 
+import re
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -7,9 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
 
-from veristream.settings.values import OFF, Address, FieldPaths, Moment, Name, Names, split_address
+from veristream.settings.values import OFF, Address, BlobUrl, FieldPaths, Moment, Name, Names, split_address
 
 DEFAULT_HTTP = "127.0.0.1:9464"
+PlatformName = Literal["bluesky", "mastodon", "x"]
 
 
 class Topics(NamedTuple):
@@ -180,11 +182,42 @@ class RedisSettings(_Names, frozen=True):
         return parts.netloc.rpartition("@")[2] or parts.path
 
 
-class InputSettings(BaseModel, frozen=True):
+class RegistrySettings(BaseModel, frozen=True):
+    """The Schema Registry, for Avro and Protobuf."""
+
+    schema_registry: str | None = None  # URLs, with commas between them
+    schema_registry_user: str | None = None
+    schema_registry_password: SecretStr | None = None
+    schema_registry_ca: FilePath | None = None
+    schema_registry_cert: FilePath | None = None
+    schema_registry_key: FilePath | None = None
+
+    @field_validator("schema_registry")
+    @classmethod
+    def _registry_urls(cls, value: str | None) -> str | None:
+        if value and not all(re.fullmatch(r"\s*https?://[^@]+", url) for url in value.split(",")):
+            raise ValueError("must be http[s]://host:port. A password goes in schema_registry_password")
+        return value
+
+    @model_validator(mode="after")
+    def _whole_registry_login(self) -> Self:
+        if bool(self.schema_registry_user) != bool(self.schema_registry_password):
+            raise ValueError("Settings schema_registry_user and schema_registry_password are needed together")
+        return self
+
+
+class InputSettings(RegistrySettings, frozen=True):
     """The shape of the posts, and where their images may be."""
 
+    platform: PlatformName | None = None
     fields: FieldPaths = {}
     image_hosts: Names = []
+    bluesky_pictures: BlobUrl = "https://cdn.bsky.app/img/feed_fullsize/plain/{did}/{cid}@jpeg"
+    bluesky_previews: BlobUrl = "https://video.bsky.app/watch/{did}/{cid}/thumbnail.jpg"
+
+
+class IngestSettings(BaseModel, frozen=True):
+    mastodon_token: SecretStr | None = None
 
 
 class ModelSettings(BaseModel, frozen=True):

@@ -28,6 +28,12 @@ def _address(value: str) -> str:
     return value
 
 
+def _blob_url(value: str) -> str:
+    if "{cid}" not in value or re.search("[{}]", re.sub(r"\{[cd]id\}", "", value)):
+        raise ValueError("must be a URL with {cid}, and perhaps {did}")
+    return value
+
+
 def _list(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
@@ -55,6 +61,7 @@ def _ago(value: Any) -> Any:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+BlobUrl = Annotated[str, AfterValidator(_blob_url)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]*$", max_length=200)]
 # RFC 3339 (UTC if it names no zone), `now`, or a span back from now: `90m`, `2h`, `7d`.
 Moment = Annotated[

@@ -88,7 +88,7 @@ async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse
 def _routes(client: AsyncClient, state: PageState, media: MediaLoader) -> web.RouteTableDef:
     routes = web.RouteTableDef()
     routes.static("/static", STATIC)
-    parser = Parser(client.settings.fields)
+    parser = Parser.of(client.settings)
     started = uuid.uuid4().hex  # an open page must not mistake a restarted server's revision for its own
 
     @routes.get("/")

@@ -77,7 +77,8 @@ class PageState:
         return next((post for post in self.posts.values() if post.verdict_id == verdict_id), None)
 
     def feed(self) -> list[dict[str, Any]]:
-        return [self.posts[post_id].model_dump(mode="json") for post_id in self._newest_first()]
+        shown = (self.posts[post_id] for post_id in self._newest_first())
+        return [one.model_dump(mode="json") for one in shown if not one.post.deleted]
 
 
 def _cut(text: str) -> str:

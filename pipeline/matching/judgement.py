@@ -172,4 +172,5 @@ def _kept(sample: Sample) -> Post:
         images=[Image(base64=b64encode(jpeg).decode(), alt=next(alts, None)) for jpeg in copies],
         created_at=post.created_at or sample.at,
         author=sample.authors[0] if sample.authors else post.author,  # the profile that the model saw
+        lang=post.lang,
     )

@@ -143,6 +143,7 @@ class KnownPosts:
         with self._lock:
             if copy := self._own(sample, sketches) or self._copy(sample, words, sketches):
                 return copy
+            sketches += [Sketches(frame) for picture in sample.pictures for frame in picture.later]
             return max(self._reuses(words, sketches), key=lambda match: match.closeness, default=None)
 
     def related(self, sample: Sample) -> set[str]:
@@ -225,8 +226,11 @@ def _same_pictures(sample: Sample, sketches: list[Sketches], known: KnownPost) -
     """The lowest closeness, if each picture pairs with a known one, in any order."""
     left, lowest = list(known.pictures), 1.0
     for picture, sketch in zip(sample.pictures, sketches, strict=True):
-        if known.files is not None and picture.key not in known.files and sketch.each[-1].is_document:
+        other_file = known.files is not None and picture.key not in known.files
+        if other_file and sketch.each[-1].is_document:
             return None  # a real screenshot with one word changed is a common fake
+        if picture.later and picture.key not in (known.files or ()):
+            return None  # only the first frame was sketched
         pairs = ((packed, sketch.compare(packed)) for packed in left)
         pair = next(((packed, like.closeness) for packed, like in pairs if like and like.same), None)
         if pair is None:

@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Reply(NamedTuple):
     code: Degraded | None = None
     detail: str = ""
     partial: bool = False
+    later: Sequence[list[Pixels]] = ()  # likewise, for each further frame
 
 
 def answer(data: bytes, sizes: tuple[Size, ...], limits: Limits) -> Reply:
@@ -44,8 +46,8 @@ def answer(data: bytes, sizes: tuple[Size, ...], limits: Limits) -> Reply:
             raise MemoryError
         if image.work > limits.work:
             raise ImageError(Degraded.IMAGE_TIME_OVER_LIMIT, "decoding it would take too long")
-        pixels = image.pixels(sizes)
-        return Reply(pixels, time.process_time() - began, partial=image.partial)
+        pixels, later = image.pixels(sizes), image.later_frames(sizes)
+        return Reply(pixels, time.process_time() - began, partial=image.partial, later=later)
     except ImageError as error:
         code, detail = error.code, str(error)
     except MemoryError:

@@ -40,7 +40,8 @@ _TRY_NEXT_QUEUE = (Degraded.IMAGE_TIME_OVER_LIMIT, Degraded.IMAGE_MEMORY_OVER_LI
 
 def pixel_bytes(decoded: Decoded) -> int:
     """Sizes may share their pixels."""
-    return max(sum({id(one.pixels): one.pixels.nbytes for one in decoded.values()}.values()), 8192)
+    held = {id(pixels): pixels.nbytes for one in decoded.values() for pixels in (one.pixels, *one.later)}
+    return max(sum(held.values()), 8192)
 
 
 class DecodeBudget:
@@ -157,8 +158,8 @@ class Decoders:
                 self._busy.remove(child)
                 self._idle.append(child)
         decoded = {
-            size: Picture(key, pixels, reply.partial)
-            for size, pixels in zip(sizes, reply.pixels, strict=False)
+            size: Picture(key, pixels, reply.partial, tuple(later))
+            for size, pixels, *later in zip(sizes, reply.pixels, *reply.later, strict=False)
         }
         if decoded:
             with self._lock, suppress(ValueError):  # larger than the whole cache

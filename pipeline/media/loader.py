@@ -84,6 +84,8 @@ class MediaLoader:
         if image.base64 is not None:
             return await decode(partial(from_base64, image.base64), len(image.base64) * 3 // 4)
         if (url := image.url) is None:
+            if image.video and image.path is None:
+                raise ImageError(Degraded.VIDEO_WITHOUT_PREVIEW, "a video has no preview picture")
             if self._files is None or image.path is None:
                 raise ImageError(Degraded.IMAGE_PATH_REFUSED, "an image's path is read only in files")
             return await decode(partial(read_path, image.path), 0)

@@ -24,7 +24,7 @@ class Images(WaitingStage):
             item.degraded.append(Degraded.IMAGE_UNDECODABLE)
         if any(image.url for image in item.post.images):  # what a URL serves can change, unlike inline bytes
             item.image_hashes = [picture.key if picture else None for picture in firsts]
-        if not (item.has_content or item.post.quoted or over_limit(item.degraded)):
+        if not (item.has_content or item.post.shows_more or over_limit(item.degraded)):
             codes = ", ".join(dict.fromkeys(error.code for error in item.lost_images))
             item.error = PostError(
                 Failure.NOTHING_TO_SCORE, f"no text and no usable image: {codes}", item.post.id

@@ -23,7 +23,7 @@ class Model(ComputingStage):
     def run(self, items: list[Item]) -> None:
         for item in items:
             if item.decoded:
-                item.pictures = item.pictures_at(*self.picture_sizes)
+                item.pictures = item.frames_at(*self.picture_sizes)
         for item, score in zip(items, self._scorer.score(items), strict=True):
             item.score = score
             if (

@@ -44,8 +44,8 @@ class PictureWords(ComputingStage):
     def run(self, items: list[Item]) -> None:
         ocr = self._ocr
         wanted: list[dict[tuple[str, int], Picture]] = [
-            {(one.key, POST_LENGTH // len(item.decoded)): one for one in item.pictures_at(SIZE)}
-            for item in items
+            {(one.key, POST_LENGTH // len(frames)): one for one in frames}
+            for frames in (item.frames_at(SIZE) for item in items)
         ]
         pictures = {key: picture for own in wanted for key, picture in own.items()}
         words = {key: self._read[key] for key in pictures if key in self._read}
@@ -54,7 +54,7 @@ class PictureWords(ComputingStage):
         words |= zip(new, read, strict=True)
         self._read.update(words)
         for item, own in zip(items, wanted, strict=True):
-            item.picture_words = "\n".join(words[key] for key in own).strip()
+            item.picture_words = "\n".join(dict.fromkeys(words[key] for key in own)).strip()
 
     @cached_property
     def _ocr(self) -> "Ocr":

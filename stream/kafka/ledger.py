@@ -40,14 +40,19 @@ class Ledger:
         self.end = offset  # of the partition, as last heard
         self.answered = -1  # the highest offset whose answer was sent
         self.revoked = False
-        self._pending: dict[int, None] = {}  # ordered, as a set is not
+        self._pending: dict[int, int] = {}  # in order, each with the number of its unanswered posts
 
-    def admit(self, offset: int) -> None:
-        self._pending[offset] = None
+    def admit(self, offset: int, posts: int = 1) -> None:
+        if posts:
+            self._pending[offset] = posts
         self.position = offset + 1
 
     def finish(self, offset: int) -> None:
-        self._pending.pop(offset, None)
+        """One of the message's posts is answered."""
+        if (left := self._pending.get(offset, 1) - 1) > 0:
+            self._pending[offset] = left
+        else:
+            self._pending.pop(offset, None)
 
     @property
     def committable(self) -> int:

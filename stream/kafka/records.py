@@ -70,17 +70,14 @@ def flagged_record(topic: str, verdict: Verdict, post: Post) -> Record:
     """A verdict with its post, less inline images. A post that would not fit is cut, and marked so."""
 
     def value(chars: int | None, image_chars: int | None) -> bytes:
-        shown = Post(
-            id=post.id,
-            text=post.text[:chars],
-            body=post.body[:chars],
-            quoted=post.quoted[:chars],
-            images=[
-                Image(url=image.url and image.url[:image_chars], alt=image.alt and image.alt[:image_chars])
-                for image in post.images
-            ],
-            created_at=post.created_at,
-            author=post.author,
+        images = [
+            Image(
+                url=one.url and one.url[:image_chars], alt=one.alt and one.alt[:image_chars], video=one.video
+            )
+            for one in post.images
+        ]
+        shown = post.changed(
+            text=post.text[:chars], body=post.body[:chars], quoted=post.quoted[:chars], images=images
         )
         return encode(FlaggedPost(**verdict.__dict__ | {"post": shown, "post_cut": chars is not None}))
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from veristream.codes import Failure
 from veristream.errors import InputError, PostError, ServiceError, VeristreamError
 from veristream.events import Author, Post
 from veristream.models.classifier import Classifier
@@ -13,6 +14,7 @@ from veristream.pipeline.profiles import ProfileCache
 from veristream.settings import Settings
 from veristream.sources.field_map import mapped
 from veristream.sources.parser import Parser
+from veristream.sources.platforms import recognised
 from veristream.stream.fact_checks import stored
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.reader import TopicReader
@@ -43,6 +45,8 @@ async def check(settings: Settings) -> AsyncIterator[CheckResult]:
             if count := await _input_partitions(settings):
                 yield await _attempt("group", _group(settings, count))
                 yield await _attempt("posts", _posts(settings))
+        if settings.schema_registry:
+            yield await _attempt("schema", _registry(settings))
         yield await _attempt("redis", _redis(settings))
         yield await _attempt("model", _model(model))
     finally:
@@ -86,6 +90,13 @@ async def _group(settings: Settings, count: int) -> str:
     return f"{settings.group_id} " + (f"is new and starts at {settings.first}" if new else "resumes")
 
 
+async def _registry(settings: Settings) -> str:
+    from veristream.sources.registry.client import check
+
+    await asyncio.to_thread(check, settings)
+    return str(settings.schema_registry)
+
+
 async def _redis(settings: Settings) -> str:
     async with ProfileCache(settings) as cache:
         await cache.check()
@@ -99,37 +110,51 @@ async def _model(loading: asyncio.Future[Classifier]) -> str:
 
 async def _posts(settings: Settings) -> str:
     """Say which fields the newest messages have. Fail if most would be dead letters."""
-    fields, degraded, dead, paths = Counter[str](), Counter[str](), Counter[str](), Counter[str]()
-    parser, plain, matched = Parser(settings.fields), Parser(), set[str]()
+    fields, degraded, dead, paths, shapes = (Counter[str]() for _ in range(5))
+    parser, matched, skipped, total = Parser.of(settings), set[str](), 0, 0
     async with TopicReader(settings, settings.topics.posts, until="end", last=SAMPLE) as reader:
         async for messages in reader:
             for message in (message for message in messages if message.value is not None):
-                record = {}
+                record, total = {}, total + 1
+                await parser.registry.learn(message.value)
                 try:
-                    record = plain.decode(value_of(message))
+                    record = parser.decode(value_of(message))
                     matched.update(mapped(record, parser.fields))
-                    post, codes = parser.post(message.value)
-                    fields.update(_present(post))
-                    degraded.update(codes.keys())
+                    shapes.update(filter(None, [recognised(record)]))
+                    posts = parser.posts(message.value)
                 except PostError as error:
-                    dead[error.code] += 1
-                    paths.update(_paths(record) if record else ())
-    total = fields["id"] + dead.total()
+                    posts = [error]
+                skipped += not posts
+                for parsed in posts:
+                    if isinstance(parsed, PostError):
+                        dead[parsed.code] += 1
+                        paths.update(_paths(record) if record else ())
+                    else:
+                        fields.update(_present(parsed[0]))
+                        degraded.update(parsed[1].keys())
     if not total:
         return "the topic is empty, so no fields were seen"
     parts = {"have": fields, "would be degraded by": degraded, "would be dead letters by": dead}
-    summary = f"the newest {total} messages " + "; ".join(
+    notes = [
         f"{verb} " + ", ".join(f"{name} ({count})" for name, count in counts.most_common())
         for verb, counts in parts.items()
         if counts
-    )
+    ]
+    notes += [f"hold no post ({skipped})"] if skipped else []
     if unmatched := [name for name in settings.fields if name not in matched]:
-        summary += f"; the field map found nothing for {', '.join(unmatched)}"
-    if dead.total() <= total / 2:
-        return summary
-    seen = ", ".join(path[:80] for path, _ in paths.most_common(PATHS_SHOWN))
-    hint = f". They hold {seen}: map these with --field, such as --field text=PATH" if seen else ""
-    raise InputError(summary + hint)
+        notes.append(f"the field map found nothing for {', '.join(unmatched)}")
+    summary = f"the newest {total} messages {'; '.join(notes)}"
+    failing = dead.total() > fields["id"]
+    if platform := next((name for name, _ in shapes.most_common() if name != settings.platform), None):
+        summary += f". {shapes[platform]} look like events of {platform}: use --platform {platform}"
+    elif dead[Failure.SCHEMA_REGISTRY_OFF]:
+        summary += ". They are framed for a Schema Registry: set VERISTREAM_SCHEMA_REGISTRY to its URL"
+    elif failing and paths:
+        seen = ", ".join(path[:80] for path, _ in paths.most_common(PATHS_SHOWN))
+        summary += f". They hold {seen}: map these with --field, such as --field text=PATH"
+    if failing:
+        raise InputError(summary)
+    return summary
 
 
 def _present(post: Post) -> Iterator[str]:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from aiokafka import ConsumerRecord
 
 from veristream.codes import Failure
-from veristream.errors import PostError, VeristreamError
+from veristream.errors import PostError, ServiceError, VeristreamError
 from veristream.events import Post, Source
 from veristream.pipeline.core import Pipeline
 from veristream.pipeline.item import Access, Item
 from veristream.settings.parts import TopicSettings
-from veristream.sources.parser import Parser
+from veristream.sources.parser import Parsed, Parser
 from veristream.stream.kafka.ledger import Ledger
 from veristream.stream.kafka.producer import Producer
 from veristream.stream.kafka.records import (
@@ -32,11 +32,12 @@ from veristream.stream.kafka.records import (
 )
 from veristream.stream.worker.metrics import Metrics
 from veristream.stream.worker.queues import HeldPosts
-from veristream.stream.worker.routing import QueueRouter
+from veristream.stream.worker.routing import VerdictRouter
 
 log = logging.getLogger(__name__)
 
 UNREAD = Post(id="")  # in a job whose message gave no post
+REGISTRY_PAUSE = 1  # seconds
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -48,6 +49,7 @@ class Job(Item):
     run: bytes | None  # the header of a replay
     excerpt: bytes
     admitted: float
+    tombstone: bool
 
 
 class Delivery:
@@ -66,7 +68,7 @@ class Delivery:
         self.progressed = time.monotonic()
         self._settings, self._topics = settings, settings.topics
         self._pipeline, self._backlog, self._parser = pipeline, pipeline.backlog, parser
-        self._router = QueueRouter(queues)
+        self._router = VerdictRouter(self._topics.verdicts, queues)
         self._publishing = self._ended = self._crashed = False
         self._changed = asyncio.Event()
         metrics.in_flight.set_function(lambda: len(self._backlog.items))
@@ -82,22 +84,22 @@ class Delivery:
         self, messages: Sequence[ConsumerRecord], ledger: Ledger, error: PostError | None = None
     ) -> None:
         """Admit messages as there is room. With `error`, they become dead letters unread."""
-        waiting, backlog = deque(messages), self._backlog
+        waiting, backlog, lacks = deque(messages), self._backlog, self._parser.registry.lacks
         while waiting:
             await self._until(lambda: backlog.has_room or ledger.revoked)
+            await self._learn_schema(waiting[0], ledger)
             if ledger.revoked:
                 return
             jobs = []
             with self.metrics.stages["parse"].time():
-                while waiting and backlog.has_room:
-                    ledger.admit((message := waiting.popleft()).offset)
-                    if message.value is None:
-                        ledger.finish(message.offset)
-                        self.metrics.tombstones.inc()
-                        self.progressed = time.monotonic()
-                    else:
-                        jobs.append(job := self._job(message, ledger, error))
+                while waiting and backlog.has_room and not lacks(waiting[0].value or waiting[0].key):
+                    own = self._jobs(message := waiting.popleft(), ledger, error)
+                    ledger.admit(message.offset, len(own))
+                    for job in own:
+                        jobs.append(job)
                         backlog.add(job)
+                    if not own:
+                        self.progressed = time.monotonic()
             self._router.begin([job.post.id for job in jobs])
             self._pipeline.submit(jobs)
 
@@ -143,32 +145,61 @@ class Delivery:
     def _oldest_age(self) -> float:
         return next((time.monotonic() - job.admitted for job in self._backlog.items), 0)
 
-    def _job(self, message: ConsumerRecord, ledger: Ledger, error: PostError | None) -> Job:
-        run, received_at, post, degraded = run_of(message), time_of(message), UNREAD, []
+    async def _learn_schema(self, message: ConsumerRecord, ledger: Ledger) -> None:
+        """Wait for as long as the registry is down. That is no stall, since a restart would not help."""
+        failed = False
+        while not ledger.revoked:
+            try:
+                await self._parser.registry.learn(message.value or message.key)
+                break
+            except ServiceError as error:
+                if not failed:
+                    log.warning("%s. Posts wait", error)
+                failed, self.progressed = True, time.monotonic()
+                self.metrics.awaiting_schema.set(1)
+                await asyncio.sleep(REGISTRY_PAUSE)
+        if failed:
+            self.metrics.awaiting_schema.set(0)
+
+    def _jobs(self, message: ConsumerRecord, ledger: Ledger, error: PostError | None) -> list[Job]:
+        run, received_at, jobs = run_of(message), time_of(message), []
         if run is not None and self._topics.replay is None:
             error = PostError(Failure.REPLAY_OFF, "it has a run header, and the replay topic is switched off")
-        elif error is None:
-            try:
-                post, faults = self._parser.post(value_of(message))
-                degraded = list(faults)
-            except PostError as refusal:  # copied without its frames, which hold the whole message
-                error = PostError(refusal.code, str(refusal), refusal.post_id)
-            except Exception as bug:  # which must not block the partition either
-                log.exception("Reading the post at %s:%s failed", message.partition, message.offset)
-                error = PostError(Failure.INTERNAL_ERROR, repr(bug))
-        return Job(
-            post,
-            degraded=degraded,
-            at=post.created_at or (received_at if run is None else None),
-            received_at=received_at,
-            access=Access.WRITE if run is None else Access.NONE,
-            error=error,
-            source=source_of(message),
-            ledger=ledger,
-            run=run,
-            excerpt=message.value[:EXCERPT_BYTES],
-            admitted=time.monotonic(),
-        )
+        for parsed in self._parsed(message, error):
+            error = parsed if isinstance(parsed, PostError) else None
+            post, faults = (UNREAD, {}) if isinstance(parsed, PostError) else parsed
+            job = Job(
+                post,
+                degraded=list(faults),
+                at=post.created_at or (received_at if run is None else None),
+                received_at=received_at,
+                access=Access.WRITE if run is None else Access.NONE,
+                error=error,
+                source=source_of(message),
+                ledger=ledger,
+                run=run,
+                excerpt=(message.value or b"")[:EXCERPT_BYTES],
+                admitted=time.monotonic(),
+                tombstone=message.value is None,
+            )
+            jobs.append(job)
+        return jobs
+
+    def _parsed(self, message: ConsumerRecord, error: PostError | None) -> list[Parsed]:
+        if message.value is None:
+            self.metrics.tombstones.inc()
+            post_id = None if error or run_of(message) is not None else self._parser.deleted_id(message.key)
+            return [(Post(id=post_id, deleted=True), {})] if post_id else []
+        try:
+            parsed: list[Parsed] = [error] if error else self._parser.posts(value_of(message))
+        except PostError as refusal:  # copied without its frames, which hold the whole message
+            return [PostError(refusal.code, str(refusal), refusal.post_id)]
+        except Exception as bug:  # which must not block the partition either
+            log.exception("Reading the post at %s:%s failed", message.partition, message.offset)
+            return [PostError(Failure.INTERNAL_ERROR, repr(bug))]
+        if not parsed:
+            self.metrics.skipped.inc()
+        return parsed
 
     async def _send(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -183,6 +214,10 @@ class Delivery:
 
     def _records(self, job: Job) -> list[Record]:
         topics, verdict = self._topics, job.verdict
+        if verdict and job.run is None:
+            records = self._router.records(verdict, job.post, only_to_release=job.tombstone)
+            job.verdict = verdict if records else None  # or it would be counted
+            return records
         if verdict:
             record = verdict_record(topics.verdicts, verdict)
         else:
@@ -192,7 +227,7 @@ class Delivery:
             return [record._replace(topic=topics.replay, headers=[(RUN, job.run)])]
         if job.run is not None and self._settings.shadow:
             return []  # the live workers answer it
-        return [record, *self._router.records(verdict, job.post)] if verdict else [record]
+        return [record]
 
     def _count(self, jobs: list[Job]) -> None:
         metrics = self.metrics

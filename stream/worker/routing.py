@@ -1,23 +1,34 @@
-"""Which of `flagged-posts` and `review-posts` a verdict goes to, when a post may have several versions."""
+"""Which topics a verdict goes to, when a post may have several versions."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cachetools import LRUCache
 
 from veristream.events import Post, Verdict
-from veristream.stream.kafka.records import Record, flagged_record
+from veristream.stream.kafka.records import Record, flagged_record, verdict_record
 from veristream.stream.worker.queues import HeldPosts
 from veristream.versions import Rank
 
+DELETIONS = 10_000  # remembered, since on another partition one can be read before its post
 
-class QueueRouter:
-    """An edit can pass its slow first version. It then follows that version's hold, to release it."""
 
-    def __init__(self, queues: Sequence[HeldPosts]) -> None:
-        self._queues = queues
+@dataclass(slots=True)
+class _Answer:
+    verdict: Verdict
+    post: Post
+    published: bool = False  # on the verdicts' topic
+
+
+class VerdictRouter:
+    """An edit or a deletion can pass its slow first version. It then follows that hold, to release it."""
+
+    def __init__(self, topic: str, queues: Sequence[HeldPosts]) -> None:
+        self._topic, self._queues = topic, queues
         self._in_progress = Counter[str]()
-        self._newest: dict[
-            str, tuple[Rank, Verdict, Post]
-        ] = {}  # answered, of posts that are still in progress
+        self._newest: dict[str, _Answer] = {}  # of posts that are still in progress
+        self._deleted = LRUCache[str, _Answer](DELETIONS)
 
     def begin(self, post_ids: Iterable[str]) -> None:
         self._in_progress.update(post_ids)
@@ -30,18 +41,25 @@ class QueueRouter:
             elif self._newest:
                 self._newest.pop(post_id, None)
 
-    def records(self, verdict: Verdict, post: Post) -> list[Record]:
+    def records(self, verdict: Verdict, post: Post, *, only_to_release: bool = False) -> list[Record]:
+        """With `only_to_release`, as for a tombstone, there are none unless the post is held."""
         queues = [queue for queue in self._queues if queue.takes(verdict)]
-        answers = [(verdict, post)]
-        if self._in_progress[post.id] > 1 or post.id in self._newest:
-            rank, newest = Rank.of(verdict), self._newest.get(post.id)
-            if newest is None or rank.replaces(newest[0]):
-                self._newest[post.id] = rank, verdict, post
-            else:
-                answers.append(newest[1:])
+        answers = [own := _Answer(verdict, post)]
+        newest = self._newest.get(post.id) or (self._deleted.get(post.id) if queues else None)
+        if newest and not Rank.of(verdict).replaces(Rank.of(newest.verdict)):
+            answers += [newest] if queues else []
+        elif newest or post.deleted or self._in_progress[post.id] > 1:
+            self._newest[post.id] = own
+            if post.deleted:
+                self._deleted[post.id] = own
+        if only_to_release and not queues:
+            return []
         records = []
-        for queue in queues:
-            for answer, shown in answers:
-                queue.note(answer)
-                records.append(flagged_record(queue.topic, answer, shown))
+        for answer in answers:
+            if not answer.published:
+                answer.published = True
+                records.append(verdict_record(self._topic, answer.verdict))
+            for queue in queues:
+                queue.note(answer.verdict)
+                records.append(flagged_record(queue.topic, answer.verdict, answer.post))
         return records

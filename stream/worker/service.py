@@ -116,7 +116,9 @@ class Worker:
             self._watch(),
         ]
         if parts.profiles:
-            works.append(store_author_updates(self._settings, parts.profiles, parts.delivery.producer))
+            works.append(
+                store_author_updates(self._settings, parts.parser, parts.profiles, parts.delivery.producer)
+            )
         if parts.judgements:
             works.append(parts.judgements.keep_erasing())
         if self._feedback:

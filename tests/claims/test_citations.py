@@ -123,7 +123,7 @@ def test_the_largest_post_and_citations_fit_a_record():
 
 def test_the_new_fields_change_only_the_hashes_of_posts_that_have_them():
     def read(more="", alt=""):
-        return Parser().post(f'{{"id": 1, "text": "a", "images": [{{"url": "u"{alt}}}]{more}}}'.encode())
+        return Parser().posts(f'{{"id": 1, "text": "a", "images": [{{"url": "u"{alt}}}]{more}}}'.encode())[0]
 
     assert (
         read()[0].content_hash
@@ -137,7 +137,7 @@ def test_the_new_fields_change_only_the_hashes_of_posts_that_have_them():
 
 
 def test_a_bare_quote_is_allowed_unless_it_matches():
-    post, _ = Parser().post(b'{"id": 1, "quoted": "hello there"}')
+    [(post, _)] = Parser().posts(b'{"id": 1, "quoted": "hello there"}')
     assert cheap_classifier().policy.verdict(Sample(post), None).decision == "allow"
 
 

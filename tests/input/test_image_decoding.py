@@ -60,6 +60,40 @@ def test_an_animation_gives_its_first_frame(kind):
     assert apart(frames, encoded(scene(192, 128))) < 3
 
 
+def animation(kind, shades, durations=100):
+    first, *rest = (Image.new("RGB", (64, 48), (shade, shade, shade)) for shade in shades)
+    return encoded(first, kind, save_all=True, append_images=rest, duration=durations)
+
+
+def later_shades(data):
+    return [10 * round(pixels.mean() / 10) for [pixels] in Encoded(data).later_frames([Size(8)])]
+
+
+@pytest.mark.parametrize("kind", ["GIF", "WEBP", "PNG", "AVIF"])
+def test_later_frames_are_spread_out_and_include_the_one_shown_longest(kind):
+    shades = range(0, 120, 10)
+    assert later_shades(animation(kind, shades)) == [40, 80, 110]
+    assert later_shades(animation(kind, shades, [20, 9000, *[20] * 10])) == [40, 80, 110, 10]
+    assert later_shades(animation(kind, [0, 200])) == [200]
+
+
+def test_no_frame_is_given_twice_and_a_photos_hidden_images_are_no_frames():
+    assert later_shades(animation("GIF", [0, 200, 0, 200])) == [200]
+    assert later_shades(animation("MPO", [0, 200])) == later_shades(encoded()) == []
+
+
+def test_an_animation_that_is_cut_short_gives_what_is_there_and_says_so():
+    data = encoded(
+        noise(64, 64), "PNG", save_all=True, append_images=[scene(64, 64), noise(64, 64).rotate(90)]
+    )
+    image = Encoded(data[:-2000])
+    assert (len(image.pixels([Size(8)])), len(image.later_frames([Size(8)])), image.partial) == (1, 1, True)
+
+
+def test_an_animations_work_counts_all_its_frames():
+    assert Encoded(animation("GIF", range(200))).work > 100 * Encoded(animation("GIF", [0])).work
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_transparency_is_composited_on_white(mode):
     image = Image.new("RGBA", (32, 32), (0, 0, 0, 0))

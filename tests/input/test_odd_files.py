@@ -94,7 +94,7 @@ def test_the_first_path_that_is_present_counts(read):
     ],
 )
 def test_a_path_goes_on_into_a_string_of_json(media, path, urls, degraded):
-    post, faults = Parser({"images": path}).post(
+    [(post, faults)] = Parser({"images": path}).posts(
         json.dumps({"id": 1, "text": "x", "after": {"media": media}}).encode()
     )
     assert ([image.url for image in post.images], list(faults)) == (urls, degraded)
@@ -108,7 +108,7 @@ def test_zone_names_and_spaced_clocks_are_read(written):
 
 
 def test_a_zone_with_two_meanings_is_named():
-    faults = Parser().post(b'{"id": 1, "text": "x", "created_at": "2021-04-18 14:03 IST"}')[1]
+    [(_, faults)] = Parser().posts(b'{"id": 1, "text": "x", "created_at": "2021-04-18 14:03 IST"}')
     assert "'2021-04-18 14:03 IST' is in the zone IST, which" in faults["created_at_invalid"]
 
 
@@ -126,7 +126,7 @@ def test_a_later_date_settles_the_order_of_day_and_month(read, others, month):
 
 @pytest.mark.parametrize(
     "command",
-    ["evaluate a.csv --predictions p.parquet", "evaluate a.csv --report r.pdf", "export labels.csv"],
+    ["evaluate a.csv --predictions p.xlsx", "evaluate a.csv --report r.pdf", "export labels.csv"],
 )
 def test_an_output_is_never_written_under_another_formats_name(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

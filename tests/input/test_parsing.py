@@ -12,12 +12,19 @@ from veristream.errors import PostError, SettingsError
 from veristream.events import Author, Image, Post
 from veristream.fields import parse_fields
 from veristream.sources.feedback import parse_feedback as parse_with_faults
-from veristream.sources.parser import Parser, parse_author
+from veristream.sources.parser import Parser
+from veristream.sources.parser import parse_author as author_in
 
 
 def parse_post(raw, fields=None):
-    post, faults = Parser(fields).post(raw)
+    parser = Parser(fields)
+    [record] = parser.records(raw)
+    post, faults = parser.read(record)
     return post, list(faults)
+
+
+def parse_author(raw):
+    return author_in(Parser().decode(raw))
 
 
 def parse_feedback(raw):

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from harness import CHEAP, PATIENCE, environment, veristream, wait_for
+from live import Jetstream
+from shapes import skeet
 
 from veristream.errors import ServiceError
 from veristream.settings import Settings
@@ -33,10 +35,10 @@ def start_up(tmp_path):
     """`veristream up` on free ports, with the cheap scorer."""
     started = []
 
-    def start(port):
+    def start(port, *more):
         ports = ["--kafka-port", str(port), "--redis-port", str(free_port()), "--page", ":0"]
         background = ["sh", "-c", "trap '' INT; exec \"$@\"", "sh"]  # as after `&` in a script
-        command = [*background, sys.executable, CHEAP, "up", "--data", tmp_path / "data", *ports]
+        command = [*background, sys.executable, CHEAP, "up", "--data", tmp_path / "data", *ports, *more]
         env = environment(Settings(http="off", session_timeout=6))
         started.append(up := subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True))
         assert any(line.startswith("Ready") for line in up.stdout)
@@ -78,6 +80,16 @@ def test_up_keeps_its_data_restarts_its_worker_and_leaves_no_process(start_up, t
     children = psutil.Process(up.pid).children(recursive=True)
     up.kill()
     wait_for(lambda: not alive(children))
+
+
+def test_up_scores_a_live_stream(start_up):
+    port = free_port()
+    with Jetstream([skeet("1", "fake news"), skeet("2", "plain")]) as stream:
+        up = start_up(port, "--from", "bluesky", stream.url)
+        with Client(kafka=f"127.0.0.1:{port}") as client:
+            assert next(client.flagged(idle=PATIENCE)).post.url.endswith("/post/1")
+        up.terminate()
+        assert up.wait(PATIENCE) == 0
 
 
 def test_demo_answers_every_post_of_a_file(tmp_path):

@@ -1,4 +1,5 @@
 from base64 import b64decode
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -55,6 +56,17 @@ def verdict(known, post):
     ]
     known_content.KnownContent(Resources(None, known=known)).run([item])
     return classifier.policy.verdict(item, classifier.scorer.score([post])[0], item.findings, item.signals)
+
+
+def test_an_animation_is_more_than_its_first_frame():
+    harmless, fake = scene(1), scene(2)
+    known = knowing(judgement("real", CLAIM, inline(harmless), id="a"))
+    post = sample(CLAIM, inline(harmless, 50))
+    assert verdict(known, post).reasons == ["known_real"]
+    post.pictures = [replace(post.pictures[0], later=(sample("", inline(fake)).pictures[0].pixels,))]
+    assert verdict(known, post).reasons == []
+    known.add(judgement("fake", "other words", inline(fake), id="b"))
+    assert verdict(known, post).reasons == ["picture_of_known_fake"]
 
 
 def outcome(known, post):

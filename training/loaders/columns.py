@@ -11,7 +11,7 @@ from typing import Any
 from veristream.errors import InputError
 from veristream.fields import FIELDS
 from veristream.sources.field_map import Paths, first_present, lookup, remap
-from veristream.training.loaders.tables import Table, column_name
+from veristream.training.loaders.tables import Tabular, column_name
 from veristream.training.loaders.text import RawRow
 
 _HEADLINES = ("title", "headline")
@@ -26,10 +26,10 @@ _BEFORE_URL = re.compile(r"[\s|](?=https?://)|[,;](?=https?://)")
 _LITERAL_CHARS = 200_000  # Python's own parser takes some hundred bytes for each character
 
 
-def own_table(path: Path, table: Table, fields: Paths, *, labelled: bool) -> Iterator[RawRow]:
+def own_table(path: Path, table: Tabular, fields: Paths, *, labelled: bool) -> Iterator[RawRow]:
     """Read a table by the field map, and by the usual names where the map is silent."""
     sources = _sources(path, table.columns, fields)
-    for needed in [("text", "body", "images"), *([("label",)] if labelled else [])]:
+    for needed in [("text", "body", "images", "deleted"), *([("label",)] if labelled else [])]:
         if not sources.keys() & set(needed):
             raise InputError(
                 f"{path} has no {needed[0]} column among {_listed(table.columns)}: "
@@ -81,13 +81,21 @@ def _value(name: str, cell: str, inner: str) -> Any:
         return cell
     cell = cell.strip()
     if name in ("images", "author", "matches") and not isinstance(found := _structure(cell), str):
-        return found
+        return _pictures(found) if name == "images" else found
     if name == "images":
         return [one.strip(" ,;") for part in cell.split("|") for one in _BEFORE_URL.split(part) if one]
     if name == "matches":
         return [one for one in re.split(r"\s*[|,;]\s*", cell) if one]
     # pandas writes a column of integers with gaps as floats.
     return cell.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(cell) else cell or None
+
+
+def _pictures(found: Any) -> list[Any]:
+    """Hugging Face's datasets keep a picture's file under `bytes`."""
+    return [
+        one | {"base64": one["bytes"]} if isinstance(one, dict) and one.get("bytes") else one
+        for one in (found if isinstance(found, list) else [found])
+    ]
 
 
 def _structure(cell: str) -> Any:

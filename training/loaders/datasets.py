@@ -11,7 +11,7 @@ from veristream.events import Author
 from veristream.sources.field_map import Paths, first_present, lookup
 from veristream.sources.json_codec import load_object
 from veristream.sources.posts import read_author
-from veristream.training.loaders.tables import Table
+from veristream.training.loaders.tables import Tabular
 from veristream.training.loaders.text import RawRow
 
 Convert = Callable[[dict[str, str]], dict[str, Any]]
@@ -36,7 +36,7 @@ _MEDIAEVAL_PROFILE = {
 _ARTICLE = "news content.json"
 
 
-def dataset_table(path: Path, table: Table, columns: Paths) -> Iterator[RawRow] | None:
+def dataset_table(path: Path, table: Tabular, columns: Paths) -> Iterator[RawRow] | None:
     """Return the records if the header is a dataset's. `columns` overrides fields, as text=title."""
     header = set(table.columns)
     quoted = True

@@ -4,13 +4,13 @@ import re
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from http.client import HTTPException
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.error import HTTPError
 from urllib.parse import parse_qsl, urlencode, urlsplit
 from urllib.request import Request, urlopen
@@ -27,6 +27,9 @@ from veristream.training.loaders.dates import with_dates_settled
 from veristream.training.loaders.tables import Table
 from veristream.training.loaders.text import Line, RawRow, json_lines, open_lines, open_text
 
+if TYPE_CHECKING:
+    from veristream.pipeline.claims.matcher import Matcher
+
 COLUMNS = {name: name for name in FactCheck.model_fields} | {
     "claimreviewed": "claim",
     "claim_reviewed": "claim",
@@ -37,6 +40,7 @@ COLUMNS = {name: name for name in FactCheck.model_fields} | {
     "language": "lang",
 }
 HEAD_CHARS = 2**16
+PROGRESS_SECONDS = 10
 FETCH_SECONDS = 60  # without a byte
 MOST_PAGES = 1000
 UNKNOWN_SHOWN = 5
@@ -111,6 +115,23 @@ class FactCheckReader:
                     yield document
         except ijson.JSONError as error:
             raise InputError(f"{path} is not JSON: {str(error).strip().splitlines()[0]}") from None
+
+
+@contextmanager
+def matching(checks: Mapping[str, FactCheck], say: Callable[[str], None]) -> Iterator["Matcher | None"]:
+    """A matcher that has indexed all of them, or None if there are none."""
+    if not checks:
+        yield None
+        return
+    from veristream.pipeline.claims.index import Claim
+    from veristream.pipeline.claims.matcher import Matcher
+
+    with Matcher() as matcher:
+        for check in checks.values():
+            matcher.checks.put(check.id, Claim.of(check))
+        while not matcher.checks.finish(PROGRESS_SECONDS):
+            say(f"Encoding fact-checks, once: {matcher.checks.waiting:,} are left")
+        yield matcher
 
 
 def summary(checks: Iterable[FactCheck]) -> str:

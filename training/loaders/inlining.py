@@ -22,7 +22,7 @@ def inline_images(original: Post, max_bytes: int) -> tuple[Post, list[ImageError
     images = list(original.images)
     files = {}
     for index, image in enumerate(images):
-        if image.url is not None:
+        if not (image.path or image.base64):
             continue
         try:
             data = read_path(image.path) if image.path else from_base64(image.base64 or "")
@@ -53,7 +53,7 @@ def inline_images(original: Post, max_bytes: int) -> tuple[Post, list[ImageError
 
 
 def _with_images(post: Post, images: list[Image]) -> Post:
-    described = [
-        new.model_copy(update={"alt": old.alt}) for new, old in zip(images, post.images, strict=True)
-    ]
-    return Post(**{name: getattr(post, name) for name in Post.model_fields} | {"images": described})
+    pairs = zip(images, post.images, strict=True)
+    return post.changed(
+        images=[new.model_copy(update={"alt": old.alt, "video": old.video}) for new, old in pairs]
+    )

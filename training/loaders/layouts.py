@@ -7,12 +7,14 @@ from pathlib import Path
 
 from veristream.errors import InputError
 from veristream.events import Author
+from veristream.sources.field_map import Paths
 from veristream.sources.parser import Parser
 from veristream.training.loaders import datasets
 from veristream.training.loaders.columns import USUAL_NAMES, own_table
 from veristream.training.loaders.dates import with_dates_settled
-from veristream.training.loaders.tables import Table, column_name
-from veristream.training.loaders.text import Line, RawRow, json_document, json_lines, open_lines
+from veristream.training.loaders.tables import Table, Tabular, column_name
+from veristream.training.loaders.text import Line, RawRow, json_document, json_lines, open_lines, raw_rows
+from veristream.training.loaders.typed import TypedTable, is_parquet, parquet_table
 
 _TABLES = (".csv", ".tsv")
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -38,10 +40,14 @@ def records(
             yield from ((article, datasets.fakenewsnet_article(article)) for article in articles)
             return
         files = datasets.mediaeval_files(path) or sorted(
-            file for file in path.iterdir() if _suffix(file) in _TABLES + _JSON_LINES and file.name[0] != "."
+            file
+            for file in path.iterdir()
+            if _suffix(file) in (*_TABLES, *_JSON_LINES, ".parquet") and file.name[0] != "."
         )
         if not files:
-            raise InputError(f"{path} holds no CSV, TSV or JSON Lines file, and no dataset that we know")
+            raise InputError(
+                f"{path} holds no CSV, TSV, JSON Lines or Parquet file, and no dataset that we know"
+            )
     for file in files:
         yield from (
             (file, record) for record in with_dates_settled(_file_records(file, parser, encoding, labelled))
@@ -51,10 +57,24 @@ def records(
 def author_records(path: Path, encoding: str | None) -> Iterator[RawRow]:
     """Yield the records of a file of profiles, whose columns are an author's own fields."""
 
-    def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
-        return Table.find(path, lines, Author.model_fields).records(lambda cells: RawRow(0, dict(cells)))
+    def profiles(table: Tabular) -> Iterator[RawRow]:
+        return table.records(lambda cells: RawRow(0, dict(cells)))
 
-    return with_dates_settled(_json_or_table(path, Parser(file=True), encoding, from_table))
+    def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
+        return profiles(Table.find(path, lines, Author.model_fields))
+
+    if is_parquet(path):
+        with parquet_table(path) as table:
+            yield from with_dates_settled(profiles(table))
+    else:
+        yield from with_dates_settled(_json_or_table(path, Parser(file=True), encoding, from_table))
+
+
+def typed_records(path: Path, table: TypedTable, parser: Parser, *, labelled: bool) -> Iterator[RawRow]:
+    """With a platform, each row is one of its events."""
+    if parser.platform:
+        return (record for number, row in table.rows for record in raw_rows(number, parser.split, row))
+    return _table_records(path, table, parser.fields, labelled)
 
 
 def _suffix(path: Path) -> str:
@@ -63,16 +83,22 @@ def _suffix(path: Path) -> str:
 
 def _file_records(path: Path, parser: Parser, encoding: str | None, labelled: bool) -> Iterator[RawRow]:
     def from_table(lines: Iterator[Line]) -> Iterator[RawRow]:
-        fields = parser.fields
-        columns = {name: [column_name(path) for path in paths] for name, paths in fields.items()}
-        outer = (column_name(wanted.partition(".")[0]) for paths in fields.values() for wanted in paths)
-        table = Table.find(
-            path, lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), *columns.values(), outer)
-        )
-        known = datasets.dataset_table(path.absolute(), table, columns)
-        return known or own_table(path, table, fields, labelled=labelled)
+        paths = [*chain(*parser.fields.values())]
+        named = (column_name(name) for wanted in paths for name in (wanted, wanted.partition(".")[0]))
+        table = Table.find(path, lines, datasets.COLUMNS.union(*USUAL_NAMES.values(), named))
+        return _table_records(path, table, parser.fields, labelled)
 
-    return _json_or_table(path, parser, encoding, from_table)
+    if is_parquet(path):
+        with parquet_table(path) as table:
+            yield from typed_records(path, table, parser, labelled=labelled)
+    else:
+        yield from _json_or_table(path, parser, encoding, from_table)
+
+
+def _table_records(path: Path, table: Tabular, fields: Paths, labelled: bool) -> Iterator[RawRow]:
+    columns = {name: [column_name(one) for one in paths] for name, paths in fields.items()}
+    known = datasets.dataset_table(path.absolute(), table, columns)
+    return known or own_table(path, table, fields, labelled=labelled)
 
 
 def _json_or_table(

@@ -24,7 +24,7 @@ from veristream.pipeline.media.files import DownloadCache
 from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.stage import Resources, Stage
 from veristream.pipeline.stages import READING
-from veristream.settings.parts import OcrSettings
+from veristream.settings.parts import InputSettings, OcrSettings
 from veristream.sources import values
 from veristream.sources.parser import Parser
 from veristream.sources.posts import Faults, read_author
@@ -52,7 +52,10 @@ class _RowItem(Item):
 
 
 class Reader:
-    """Streams files in any layout. Bad lines go to `warn` and are skipped; `tally` keeps the counts."""
+    """Streams files in any layout. Bad lines go to `warn` and are skipped; `tally` keeps the counts.
+
+    `settings` name the platform whose events the files hold, if any.
+    """
 
     def __init__(
         self,
@@ -64,13 +67,14 @@ class Reader:
         encoding: str | None = None,
         cache: Path | None = None,
         warn: Callable[[str], None] = log.warning,
+        settings: InputSettings | None = None,
     ) -> None:
         try:
             self._encoding = encoding and codecs.lookup(encoding).name
         except LookupError:
             raise SettingsError(f"unknown encoding {encoding!r}") from None
         self.tally = Tally()
-        self._parser = Parser(fields, file=True)
+        self.parser = Parser(fields, settings, file=True)
         self._words = LabelWords(fake, real)
         self._image_hosts, self._cache = image_hosts, cache
         self._warn = warn
@@ -84,9 +88,9 @@ class Reader:
                 raise InputError(f"no file or folder {path}")
         for path in paths:
             for origin, record in layouts.records(
-                path, self._parser, self._encoding, labelled=labels == "required"
+                path, self.parser, self._encoding, labelled=labels == "required"
             ):
-                if row := self._row(origin, record, labels):
+                if row := self.row(origin, record, labels):
                     self.tally.rows[row.label] += 1
                     yield row
 
@@ -170,13 +174,23 @@ class Reader:
             row = item.row
             for error in item.lost_images:
                 self._lost_image(row, error)
-            if item.verdict or ((item.has_content or (stages and row.post.quoted)) and not item.error):
+            if item.verdict or (
+                (item.has_content or (stages and (row.post.shows_more or row.post.deleted)))
+                and not item.error
+            ):
                 yield item
             else:
                 self.tally.rows[row.label] -= 1
                 self._bad(row.origin, row.line, row.label, str(item.error or "all of it is past a limit"))
 
-    def _row(self, origin: Path, record: RawRow, labels: Labels) -> Row | None:
+    def row(self, origin: Path, record: RawRow, labels: Labels) -> Row | None:
+        """None if the record is bad, or holds no post."""
+        if labels != "ignored" and "deleted" in record.values:  # an example is as good after its removal
+            record.no_post = record.values["deleted"] is True and "label" not in record.values
+            record.values["deleted"] = None
+        if record.no_post:
+            self.tally.without_post += 1
+            return None
         where, line, given = str(origin), record.line, record.values.get("label")
         label = self._words.read(given)
         problem = record.problem
@@ -197,7 +211,7 @@ class Reader:
             self._bad(where, line, label, problem)
             return None
         try:
-            post, faults = self._parser.read(record.values)
+            post, faults = self.parser.read(record.values)
         except PostError as error:
             if error.code is Failure.EMPTY_POST and record.may_be_empty:
                 self.tally.missing_rows[label] += 1

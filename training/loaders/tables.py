@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Protocol
 
 from veristream import limits
 from veristream.errors import InputError
@@ -29,6 +30,14 @@ def _numbered(columns: list[str]) -> bool:
     """Whether they are 0, 1, 2 or 1, 2, 3 and so on, as pandas and R name columns that have no name."""
     named = [column for column in columns if column]
     return len(named) > 1 and any(named == [str(first + n) for n in range(len(named))] for first in (0, 1))
+
+
+class Tabular(Protocol):
+    columns: list[str]
+
+    def records(
+        self, convert: Callable[[dict[str, str]], RawRow], *, quoted: bool = True
+    ) -> Iterator[RawRow]: ...
 
 
 @dataclass

@@ -17,6 +17,7 @@ class Tally:
     images: ByClass = field(default_factory=Counter)  # that the rows name, the missing ones included
     missing_images: ByClass = field(default_factory=Counter)
     bad_lines: int = 0
+    without_post: int = 0  # events, such as likes
 
     def losses(self) -> dict[str, object]:
         """The counts of what was missing, as JSON values."""
@@ -33,6 +34,8 @@ class Tally:
         parts.append(
             f"Missing: {_counted(self.missing_rows, 'row')}, {_counted(self.missing_images, 'image')}"
         )
+        if self.without_post:
+            parts.append(f"Events without a post: {self.without_post:,}")
         if self.bad_lines:
             parts.append(f"Bad lines: {self.bad_lines:,}")
         return ". ".join(parts) + "."

@@ -6,19 +6,21 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any, TextIO, TypeVar, cast
 
 from veristream import limits
 from veristream.errors import InputError, PostError
 from veristream.events import Author
-from veristream.sources.json_codec import load_object
+from veristream.sources.json_codec import Fields, load_object
 from veristream.sources.parser import Parser
+from veristream.sources.platforms import recognised
 
+T = TypeVar("T")
 Line = tuple[int, str]
 
 _UNDECODED = re.compile("[\udc80-\udcff]")  # as `surrogateescape` leaves a byte
@@ -26,7 +28,7 @@ _GZIP = b"\x1f\x8b"
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip",
     b"\xd0\xcf\x11\xe0": "a workbook",
-    b"PAR1": "Parquet",
+    b"PAR1": "Parquet, which is read only as a plain file of posts or authors",
     b"ARROW1": "an Arrow file",
     b"Obj\x01": "Avro",
     b"SQLite format 3": "an SQLite database",
@@ -52,6 +54,7 @@ class RawRow:
         False  # datasets list entries whose content was lost; that is no mistake of the user's
     )
     cells: dict[str, str] = field(default_factory=dict)  # of a table, by its own column names
+    no_post: bool = False  # a platform's event such as a like
 
 
 @contextmanager
@@ -104,10 +107,15 @@ def json_lines(lines: Iterable[Line], parser: Parser) -> Iterator[RawRow]:
         if problem := unreadable(line):
             yield RawRow(number, problem=problem)
             continue
-        try:
-            yield RawRow(number, parser.decode(line.encode()))
-        except PostError as error:
-            yield RawRow(number, problem=str(error))
+        yield from raw_rows(number, parser.records, line.encode())
+
+
+def raw_rows(line: int, split: Callable[[T], list[Fields]], entry: T) -> list[RawRow]:
+    """A row for each post in an entry, or one that says why there is none."""
+    try:
+        return [RawRow(line, values) for values in split(entry)] or [RawRow(line, no_post=True)]
+    except PostError as error:
+        return [RawRow(line, problem=str(error))]
 
 
 def json_document(path: Path, lines: Iterator[Line], parser: Parser) -> Iterator[RawRow]:
@@ -132,9 +140,10 @@ def json_document(path: Path, lines: Iterator[Line], parser: Parser) -> Iterator
         document = load_object(b'{"entries":%b}' % text.encode())["entries"]
     except (ValueError, PostError) as error:
         raise InputError(f"{path}: {error}") from None
-    for number, entry in enumerate(_entries(document), 1):
+    is_event = isinstance(document, dict) and recognised(document)
+    for number, entry in enumerate([document] if is_event else _entries(document), 1):
         if isinstance(entry, dict):
-            yield RawRow(number, parser.rename(entry))
+            yield from raw_rows(number, parser.split, entry)
         else:
             yield RawRow(number, problem="not a JSON object")
 

@@ -1,0 +1,1 @@
+"""Copying a platform's live stream to the input topic."""
