@@ -72,3 +72,9 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: Moderators' labels are not being applied.}
+
+      - alert: VeristreamRegistryDown
+        expr: max(veristream_awaiting_schema{job="veristream"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: Posts wait for the Schema Registry.}
