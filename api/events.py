@@ -107,6 +107,13 @@ class Post(Event):
         return Post(**{name: getattr(self, name) for name in Post.model_fields} | changes)
 
     @property
+    def is_readable(self) -> bool:
+        """False for a copy that has lost its only content, as one with inline pictures does on the topics."""
+        return bool(
+            self.text or self.body or self.quoted or any(one.url or one.base64 for one in self.images)
+        )
+
+    @property
     def shows_more(self) -> bool:
         """Whether it shows anything but its own words and still pictures."""
         return bool(self.quoted) or any(image.alt or image.video for image in self.images)
@@ -212,6 +219,8 @@ class FlaggedPost(Verdict):
     post: Post
     post_cut: bool = False
     """Whether the post was shortened to fit the record."""
+    picture_words: str = ""
+    """What was read in its pictures, if they were read."""
 
 
 class Feedback(Event):
@@ -230,6 +239,8 @@ class Feedback(Event):
     """The post itself, in place of `source`."""
     moderator: str | None = None
     """Who decided."""
+    note: str | None = None
+    """Why, in their words."""
 
 
 class DeadLetter(Event):

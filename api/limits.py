@@ -9,6 +9,9 @@ TOPIC_CHARS = 249  # Kafka's own limit
 # Past this, `lang` is dropped. So is `url`, past URL_CHARS.
 LANG_CHARS = 64
 
+# Past this, a moderator's note is cut.
+NOTE_CHARS = 2000
+
 # Past this, a line of a file is a bad line.
 LINE_CHARS = 64 * 2**20
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veristream.cli import files
-from veristream.cli.options import KAFKA, with_settings
+from veristream.cli.options import KAFKA, until_stopped, with_settings
 
 if TYPE_CHECKING:
     from veristream.settings import Settings
@@ -43,17 +43,10 @@ def ingest(
     ] = None,
 ) -> None:
     """Copy a live stream to the input topic until Ctrl-C. Give the workers the same --platform."""
-    import asyncio
-    import signal
-    from contextlib import suppress
-
     from veristream.stream.ingest.copier import Copier
     from veristream.stream.worker.logs import configure_logs
 
     configure_logs(settings)
     copier = Copier(settings.replace(platform=platform.value), url, sample=sample, max_lag=max_lag)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    with suppress(KeyboardInterrupt):
-        asyncio.run(copier.run(resume=resume))
+    until_stopped(copier.run(resume=resume))
     files.warn(copier.summary())

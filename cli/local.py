@@ -121,7 +121,7 @@ def up(
         typer.Option(min=0.001, metavar="GB", help="Past this, the oldest answered records are deleted."),
     ] = 10,
 ) -> None:
-    """Run Kafka, Redis, a worker and the live page on this machine until Ctrl-C. The data is kept."""
+    """Run Kafka, Redis, a worker and the moderators' page on this machine until Ctrl-C. The data is kept."""
     from contextlib import nullcontext, suppress
 
     from platformdirs import user_data_path
@@ -156,8 +156,12 @@ def up(
                 flush=True,
             )
 
-        async with nullcontext(OFF) if local.page == OFF else serve_page(local) as page:
-            announce(page + (" (add ?token= and your token)" if local.page_token and page != OFF else ""))
+        async with (
+            nullcontext(OFF)
+            if local.page == OFF
+            else serve_page(local.replace(page_data=folder / "page")) as page
+        ):
+            announce(page + (" (add ?token= and your token)" if local.page_tokens and page != OFF else ""))
             copiers = [Copier(local, url, sample=sample, max_lag=MAX_LAG)] if live else []
             async with in_background(*(copier.run(resume=resume) for copier in copiers)):
                 await keep_within(local, folder, int(max_disk * 10**9))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from veristream.cli.files import require_suffix
-from veristream.cli.options import KAFKA, with_settings
+from veristream.cli.options import KAFKA, until_stopped, with_settings
 from veristream.errors import InputError, SettingsError
 from veristream.terminal import printable, table
 
@@ -32,6 +32,8 @@ def feedback(
     settings: "Settings",
     label: Annotated[Choice, typer.Argument(case_sensitive=False)],
     post_ids: Annotated[list[str], typer.Argument(metavar="POST_ID...")],
+    moderator: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided.")] = None,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")] = None,
 ) -> None:
     """Label posts as fake or real, or withdraw their labels."""
     import asyncio
@@ -40,8 +42,49 @@ def feedback(
 
     labels: dict[Choice, Label] = {Choice.fake: "fake", Choice.real: "real"}
     posts = list(dict.fromkeys(post_ids))
-    asyncio.run(label_posts(settings, posts, labels.get(label)))
+    asyncio.run(label_posts(settings, posts, labels.get(label), moderator, note))
     print(f"Sent to {settings.topics.feedback}: {label}, for {_count(len(posts), 'post')}", file=sys.stderr)
+
+
+@app.command()
+@with_settings(*KAFKA, "posts_topic", "page", "platform", "fields", "image_hosts")
+def page(settings: "Settings") -> None:
+    """Serve the moderators' queue until Ctrl-C. Give it the workers' --platform, --field and --image-host."""
+    import asyncio
+
+    from veristream.moderation.page import serve_page
+    from veristream.stream.worker.logs import configure_logs
+
+    async def serve() -> None:
+        async with serve_page(settings) as address:
+            print(f"Page     {address}", flush=True)
+            await asyncio.Event().wait()
+
+    configure_logs(settings)
+    until_stopped(serve())
+
+
+@app.command()
+@with_settings(*KAFKA, "start")
+def history(
+    settings: "Settings",
+    post_id: str,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each verdict and label whole.")] = False,
+) -> None:
+    """Show every verdict and label of a post, oldest first. --start shortens the search."""
+    import asyncio
+
+    from veristream.moderation import story
+
+    async def collect() -> list[story.Entry]:
+        verdicts = story.verdicts_on(settings, [post_id], settings.start or "earliest")
+        return [*[one async for one in verdicts], *[one async for one in story.labels_on(settings, post_id)]]
+
+    if not (entries := story.in_order(asyncio.run(collect()))):
+        raise InputError(f"The topics have no verdict or label on post {post_id}")
+    for entry, line in zip(entries, story.told(entries), strict=True):
+        words = f"{line['at']:%Y-%m-%d %H:%M:%S} UTC  {printable(line['words'])}"
+        print(entry.model_dump_json(ensure_ascii=True) if as_json else words)
 
 
 @app.command()

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Annotated, Any
 
 import typer
@@ -44,7 +45,7 @@ FLAGS = {
     "shadow": text_flag("--shadow", "NAME", "A shadow model's name: it has its own group and topics."),
     "image_hosts": texts_flag("--image-host", "HOST", "A host of your own that may serve images."),
     "http": text_flag("--http", "HOST:PORT", "Health and metrics, or off. Default: 127.0.0.1:9464."),
-    "page": text_flag("--page", "HOST:PORT", "The live page, or off. Default: 127.0.0.1:8080."),
+    "page": text_flag("--page", "HOST:PORT", "The moderators' page, or off. Default: 127.0.0.1:8080."),
     "set": texts_flag("--set", "NAME=VALUE", "Any other setting. Each is also read from VERISTREAM_NAME."),
 }
 KAFKA = ("kafka", "prefix")
@@ -94,6 +95,16 @@ def with_flags(
         return run
 
     return decorate
+
+
+def until_stopped(service: Coroutine[Any, Any, None]) -> None:
+    """Run until Ctrl-C or SIGTERM, and close it in order."""
+    import asyncio
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with suppress(KeyboardInterrupt):
+        asyncio.run(service)
 
 
 def _pairs(items: list[str]) -> dict[str, str]:

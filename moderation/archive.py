@@ -8,6 +8,7 @@ from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Literal
 
 import orjson
 from aiokafka import ConsumerRecord
@@ -31,6 +32,7 @@ from veristream.stream.kafka.reader import TopicReader
 from veristream.stream.kafka.records import Record
 
 Place = tuple[bytes, int]  # a key on a partition
+FORGET = b"\xffforget "
 REWORDED, FEWEST_RUNS = 0.6, 12  # the cosine of two texts' rare letters, if they have enough to tell
 
 
@@ -139,6 +141,7 @@ async def forget(settings: Settings, posts: Collection[str], authors: Collection
     """Delete the judgements of the posts and of the authors' posts, and the authors' profiles.
 
     Returns the number of judgements. Workers drop them at once, and Kafka erases them when it compacts.
+    The page's queue learns of it from tombstones on the feedback topic, which workers skip.
     """
     doomed = set(posts)
     stored: dict[Place, str] = {}  # the post whose judgement is there
@@ -157,4 +160,16 @@ async def forget(settings: Settings, posts: Collection[str], authors: Collection
     if authors:
         async with ProfileCache(settings) as cache:
             await cache.forget(*authors)
+    if topic := settings.topics.feedback:
+        names = [*(f"post {one}" for one in doomed), *(f"author {one}" for one in authors)]
+        async with Producer(settings) as producer:
+            await producer.send(Record(topic, FORGET + name.encode(errors="replace"), None) for name in names)
     return len({key for key, _ in stored})
+
+
+def forgotten_in(record: ConsumerRecord) -> tuple[Literal["post", "author"], str] | None:
+    """What a record of the feedback topic says to forget, if anything."""
+    if record.value is not None or not (record.key or b"").startswith(FORGET):
+        return None
+    kind, _, name = record.key.removeprefix(FORGET).decode(errors="replace").partition(" ")
+    return "author" if kind == "author" else "post", name

@@ -105,7 +105,9 @@ class FeedbackHandler:
                 queues = [
                     one for name, one in self._queues.items() if name in (*judgement.queues, verdict.decision)
                 ]
-                records = [flagged_record(queue.topic, verdict, shown) for queue in queues]
+                records = [
+                    flagged_record(queue.topic, verdict, shown, item.picture_words) for queue in queues
+                ]
                 for queue in queues:
                     queue.note(verdict)
                 await self._producer.send([verdict_record(self._settings.topics.verdicts, verdict), *records])

@@ -8,24 +8,24 @@ from veristream.codes import Reason
 from veristream.errors import InputError
 from veristream.events import Feedback, Label, Verdict
 from veristream.moderation.archive import judgements
+from veristream.moderation.story import verdicts_on
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient
-from veristream.stream.kafka.reader import TopicReader
 from veristream.versions import standing
 
 
-async def label_posts(settings: Settings, post_ids: Collection[str], label: Label | None) -> None:
+async def label_posts(
+    settings: Settings,
+    post_ids: Collection[str],
+    label: Label | None,
+    moderator: str | None = None,
+    note: str | None = None,
+) -> None:
     """Label the newest version of each post. If any id has no verdict, none is labelled."""
-    keys = {post_id.encode(errors="replace") for post_id in post_ids}
     verdicts: dict[str, list[Verdict]] = {}
-    start = settings.start or "earliest"
-    async with TopicReader(settings, settings.topics.verdicts, start=start, until="end") as reader:
-        async for records in reader:
-            for record in records:
-                if record.key in keys and record.value:
-                    verdict = Verdict.model_validate_json(record.value)
-                    if Reason.DELETED not in verdict.reasons:  # a label on what it said still finds copies
-                        verdicts.setdefault(verdict.post_id, []).append(verdict)
+    async for verdict in verdicts_on(settings, post_ids, settings.start or "earliest"):
+        if Reason.DELETED not in verdict.reasons:  # a label on what it said still finds copies
+            verdicts.setdefault(verdict.post_id, []).append(verdict)
     # A label can be withdrawn long after the post's verdicts have expired: its judgement has the post.
     if missing := [post_id for post_id in post_ids if post_id not in verdicts]:
         missing = await _without_judgement(settings, missing)
@@ -35,7 +35,15 @@ async def label_posts(settings: Settings, post_ids: Collection[str], label: Labe
     sources = {post_id: standing(each).source for post_id, each in verdicts.items()}
     async with AsyncClient(settings) as client:
         await client.send_feedback(
-            Feedback(id=uuid.uuid4().hex, at=now, post_id=post_id, label=label, source=sources.get(post_id))
+            Feedback(
+                id=uuid.uuid4().hex,
+                at=now,
+                post_id=post_id,
+                label=label,
+                source=sources.get(post_id),
+                moderator=moderator,
+                note=note,
+            )
             for post_id in post_ids
         )
 

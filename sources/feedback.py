@@ -35,6 +35,8 @@ def parse_feedback(raw: bytes, parser: Parser) -> tuple[Feedback, Faults]:
     if not values.absent(moderator := record.get("moderator")):
         with suppress(ValueError):
             feedback.moderator = values.identifier(moderator)
+    if isinstance(note := record.get("note"), str):
+        feedback.note = values.text(note[: limits.NOTE_CHARS]) or None
     faults: Faults = {}
     if given is not None:
         posts = parser.split(given)

@@ -55,9 +55,15 @@ def redis(tmp_path_factory):
 
 
 @pytest.fixture
-def bare_settings(kafka, redis):
+def bare_settings(kafka, redis, tmp_path):
     """A fresh prefix, without topics."""
-    return Settings(kafka=kafka.bootstrap, redis=redis.url, prefix=f"t{uuid.uuid4().hex[:8]}-", http="off")
+    return Settings(
+        kafka=kafka.bootstrap,
+        redis=redis.url,
+        prefix=f"t{uuid.uuid4().hex[:8]}-",
+        http="off",
+        page_data=tmp_path / "page",
+    )
 
 
 @pytest.fixture

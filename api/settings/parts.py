@@ -3,12 +3,33 @@
 import re
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    FilePath,
+    IPvAnyNetwork,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import NoDecode
 
-from veristream.settings.values import OFF, Address, BlobUrl, FieldPaths, Moment, Name, Names, split_address
+from veristream.settings.values import (
+    OFF,
+    Address,
+    BlobUrl,
+    FieldPaths,
+    Moment,
+    Name,
+    Names,
+    listed,
+    split_address,
+)
 
 DEFAULT_HTTP = "127.0.0.1:9464"
 PlatformName = Literal["bluesky", "mastodon", "x"]
@@ -238,8 +259,43 @@ class HealthSettings(BaseModel, frozen=True):
 
 
 class PageSettings(BaseModel, frozen=True):
+    """The moderators' page, and its queue."""
+
     page: Address = "127.0.0.1:8080"
-    page_token: SecretStr | None = None
+    page_token: SecretStr | None = None  # shared, so it names nobody
+    page_moderators: SecretStr | None = None  # name=token,...
+    page_user_header: str | None = None
+    page_proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(listed)] = []  # that may send it
+    page_data: Path | None = None
+    page_days: float = Field(30, gt=0)
+    page_checks: int = Field(50, ge=0)  # allowed posts a day, drawn at random
+
+    @model_validator(mode="after")
+    def _identities(self) -> Self:
+        if bool(self.page_user_header) != bool(self.page_proxies):
+            raise ValueError("Settings page_user_header and page_proxies are needed together")
+        pairs = self._moderators()
+        if not all(name and token for name, token in pairs) or len(self.page_tokens) < len(pairs) + bool(
+            self.page_token
+        ):
+            raise ValueError(
+                "Setting page_moderators must be name=token,... with a token of their own for each"
+            )
+        return self
+
+    @property
+    def page_tokens(self) -> dict[str, str | None]:
+        """Each token, with its moderator's name."""
+        shared = [(None, self.page_token.get_secret_value())] if self.page_token else []
+        return {token: name for name, token in (*shared, *self._moderators())}
+
+    @property
+    def page_is_guarded(self) -> bool:
+        return bool(self.page_tokens or self.page_user_header)
+
+    def _moderators(self) -> list[tuple[str, str]]:
+        pairs = listed(self.page_moderators.get_secret_value()) if self.page_moderators else []
+        return [(name.strip(), token.strip()) for name, _, token in (pair.partition("=") for pair in pairs)]
 
 
 class LogSettings(BaseModel, frozen=True):

@@ -34,7 +34,7 @@ def _blob_url(value: str) -> str:
     return value
 
 
-def _list(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
@@ -43,9 +43,9 @@ def _map(value: Any) -> Any:
         value = orjson.loads(value)
     if isinstance(value, dict):
         return {name: [paths] if isinstance(paths, str) else paths for name, paths in value.items()}
-    if isinstance(value, str | list) and not all("=" in item for item in _list(value)):
+    if isinstance(value, str | list) and not all("=" in item for item in listed(value)):
         raise ValueError("must be ours=theirs, such as text=payload.message")
-    return parse_fields(_list(value)) if isinstance(value, str | list) else value
+    return parse_fields(listed(value)) if isinstance(value, str | list) else value
 
 
 def span(text: str) -> timedelta | None:
@@ -68,4 +68,4 @@ Moment = Annotated[
     datetime, BeforeValidator(_ago), AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))
 ]
 FieldPaths = Annotated[dict[str, list[str]], NoDecode, BeforeValidator(_map), AfterValidator(check_fields)]
-Names = Annotated[list[str], NoDecode, BeforeValidator(_list)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(listed)]

@@ -7,6 +7,7 @@ tests:
     input_series:
       - {series: 'veristream_ready{job="veristream"}', values: 1x180 0x40}
       - {series: 'veristream_redis_up{job="veristream"}', values: 1x180 0x40}
+      - {series: 'veristream_awaiting_schema{job="veristream"}', values: 0x180 1x40}
       - {series: 'veristream_lag{job="veristream"}', values: 200x180 5000x40}
       - {series: 'veristream_stalled_seconds{job="veristream"}', values: 2x180 90x40}
       - {series: 'veristream_input_gaps_total{job="veristream", cause="expired"}', values: 0x180 1x40}
@@ -30,6 +31,7 @@ tests:
           - {labels: '{alertname="VeristreamDeadLetters"}', value: 1}
           - {labels: '{alertname="VeristreamRedisDown"}', value: 1}
           - {labels: '{alertname="VeristreamFeedbackStuck"}', value: 1}
+          - {labels: '{alertname="VeristreamRegistryDown"}', value: 1}
 
   - name: a gap found before the first scrape alerts for an hour
     interval: 1m

@@ -1,4 +1,4 @@
-"""The live page: counters, the flagged and review feed, moderators' buttons and a box to try a post."""
+"""The moderators' page: the queue, its cards and labels, and a box to try a post."""
 
 from veristream.moderation.page.server import check_page, serve_page
 

@@ -74,6 +74,7 @@ class Judgement(Event):
     """Null once withdrawn. The record stays, so that a late copy of the old label cannot bring it back."""
     feedback_id: str
     moderator: str | None = None
+    note: str | None = None
     at: AwareDatetime
     tied: list[str] = Field(default_factory=list)
     """The marks of earlier labels with the same `at`, which a clock in whole seconds cannot order."""
@@ -95,12 +96,20 @@ class Judgement(Event):
     def mark(self) -> str:
         return mark(self.feedback_id, self.at, self.label)
 
+    @property
+    def feedback(self) -> Feedback:
+        """The label that it came from."""
+        shared = {
+            name: getattr(self, name) for name in ("at", "post_id", "label", "source", "moderator", "note")
+        }
+        return Feedback(id=self.feedback_id, **shared)
+
     def outranks(self, feedback: Feedback) -> bool:
         return feedback.at < self.at or mark(feedback.id, feedback.at, feedback.label) in self.tied
 
     def relabelled(self, feedback: Feedback) -> Self:
         changes = {"label": feedback.label, "feedback_id": feedback.id, "moderator": feedback.moderator}
-        return self.model_copy(update={**changes, "at": feedback.at, "tied": []})
+        return self.model_copy(update={**changes, "note": feedback.note, "at": feedback.at, "tied": []})
 
     def stored(self) -> Self:
         """A withdrawn label keeps nothing of its post."""
@@ -135,6 +144,7 @@ class Judgement(Event):
             label=feedback.label,
             feedback_id=feedback.id,
             moderator=feedback.moderator,
+            note=feedback.note,
             at=feedback.at,
             content_hash=sample.post.content_hash,
             source=sample.source,

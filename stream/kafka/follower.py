@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from aiokafka import ConsumerRecord
 
@@ -15,10 +16,10 @@ Take = Callable[[list[ConsumerRecord]], Awaitable[None]]
 
 
 class TopicFollower(TopicReader):
-    """Hands a topic's records to `take`, from its start or from its `last` records."""
+    """Hands a topic's records to `take`, from where TopicReader's arguments say."""
 
-    def __init__(self, settings: KafkaSettings, topic: str, take: Take, *, last: int | None = None) -> None:
-        super().__init__(settings, topic, last=last)
+    def __init__(self, settings: KafkaSettings, topic: str, take: Take, **where: Any) -> None:
+        super().__init__(settings, topic, **where)
         self._take, self._taking = take, False
 
     @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -97,7 +97,8 @@ class TopicReader:
 
     It ends at `until`, or after `idle` seconds without a record. With a `group`, readers share the
     partitions and resume where they stopped: a list is committed when the next one is asked for.
-    `last` starts about that many offsets before the end, shared between the partitions.
+    `last` starts about that many offsets before the end, shared between the partitions. `offsets` are where
+    some partitions start instead. One that is out of range starts at its earliest.
     """
 
     def __init__(
@@ -110,12 +111,13 @@ class TopicReader:
         idle: float | None = None,
         group: str | None = None,
         last: int | None = None,
+        offsets: Mapping[int, int] | None = None,
     ) -> None:
         if group and (until or isinstance(start, datetime)):
             raise SettingsError("A group resumes where it stopped, so it takes no range of time")
         self._settings, self._topic = settings, topic
         self._start, self._until, self._idle, self._group = start, until, idle, group
-        self._last = last
+        self._last, self._offsets = last, offsets or {}
         self.starts: dict[TopicPartition, int] = {}
         self.ends: dict[TopicPartition, int] = {}
 
@@ -142,6 +144,9 @@ class TopicReader:
                         self._last // count,
                     )
                     self.starts = {tp: max(self.starts[tp], end - max(2, each)) for tp, end in ends.items()}
+                self.starts |= {
+                    tp: self._offsets[tp.partition] for tp in partitions if tp.partition in self._offsets
+                }
                 for partition, offset in self.starts.items():
                     consumer.seek(partition, offset)
         except BaseException:

@@ -17,6 +17,7 @@ EXCERPT_BYTES = 1000
 # At these lengths a post and its citations fit, even at six bytes a character.
 CUT_CHARS = 25_000  # of the text, the body and `quoted`
 CUT_IMAGE_CHARS = 1000  # of an image's URL and its description
+PICTURE_CHARS = 4000  # of the words in the pictures, always
 RUN = "run"
 RUN_BYTES = 256
 
@@ -66,7 +67,7 @@ def verdict_record(topic: str, verdict: Verdict, headers: Headers = ()) -> Recor
     return Record(topic, verdict.post_id.encode(), encode(verdict), headers)
 
 
-def flagged_record(topic: str, verdict: Verdict, post: Post) -> Record:
+def flagged_record(topic: str, verdict: Verdict, post: Post, picture_words: str = "") -> Record:
     """A verdict with its post, less inline images. A post that would not fit is cut, and marked so."""
 
     def value(chars: int | None, image_chars: int | None) -> bytes:
@@ -79,7 +80,8 @@ def flagged_record(topic: str, verdict: Verdict, post: Post) -> Record:
         shown = post.changed(
             text=post.text[:chars], body=post.body[:chars], quoted=post.quoted[:chars], images=images
         )
-        return encode(FlaggedPost(**verdict.__dict__ | {"post": shown, "post_cut": chars is not None}))
+        beside = {"post_cut": chars is not None, "picture_words": picture_words[:PICTURE_CHARS]}
+        return encode(FlaggedPost(**verdict.__dict__ | beside, post=shown))
 
     whole = value(None, None)
     fitting = whole if len(whole) <= RECORD_BYTES else value(CUT_CHARS, CUT_IMAGE_CHARS)

@@ -46,7 +46,7 @@ def environment(settings: Settings) -> dict[str, str]:
         elif isinstance(value, dict):
             value = orjson.dumps(value).decode()
         elif isinstance(value, list):
-            value = ",".join(value)
+            value = ",".join(map(str, value))
         env[f"VERISTREAM_{name.upper()}"] = "" if value is None else str(value)
     return env
 

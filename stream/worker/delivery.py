@@ -215,7 +215,9 @@ class Delivery:
     def _records(self, job: Job) -> list[Record]:
         topics, verdict = self._topics, job.verdict
         if verdict and job.run is None:
-            records = self._router.records(verdict, job.post, only_to_release=job.tombstone)
+            records = self._router.records(
+                verdict, job.post, job.picture_words, only_to_release=job.tombstone
+            )
             job.verdict = verdict if records else None  # or it would be counted
             return records
         if verdict:

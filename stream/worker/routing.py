@@ -18,6 +18,7 @@ DELETIONS = 10_000  # remembered, since on another partition one can be read bef
 class _Answer:
     verdict: Verdict
     post: Post
+    picture_words: str
     published: bool = False  # on the verdicts' topic
 
 
@@ -41,10 +42,12 @@ class VerdictRouter:
             elif self._newest:
                 self._newest.pop(post_id, None)
 
-    def records(self, verdict: Verdict, post: Post, *, only_to_release: bool = False) -> list[Record]:
-        """With `only_to_release`, as for a tombstone, there are none unless the post is held."""
+    def records(
+        self, verdict: Verdict, post: Post, picture_words: str, *, only_to_release: bool = False
+    ) -> list[Record]:
+        """With `only_to_release`, as for a tombstone, there are none unless the post is or was held."""
         queues = [queue for queue in self._queues if queue.takes(verdict)]
-        answers = [own := _Answer(verdict, post)]
+        answers = [own := _Answer(verdict, post, picture_words)]
         newest = self._newest.get(post.id) or (self._deleted.get(post.id) if queues else None)
         if newest and not Rank.of(verdict).replaces(Rank.of(newest.verdict)):
             answers += [newest] if queues else []
@@ -52,7 +55,7 @@ class VerdictRouter:
             self._newest[post.id] = own
             if post.deleted:
                 self._deleted[post.id] = own
-        if only_to_release and not queues:
+        if only_to_release and not any(post.id in queue.posts for queue in self._queues):
             return []
         records = []
         for answer in answers:
@@ -61,5 +64,5 @@ class VerdictRouter:
                 records.append(verdict_record(self._topic, answer.verdict))
             for queue in queues:
                 queue.note(answer.verdict)
-                records.append(flagged_record(queue.topic, answer.verdict, answer.post))
+                records.append(flagged_record(queue.topic, answer.verdict, answer.post, answer.picture_words))
         return records

@@ -1,151 +1,200 @@
-// Posts come from strangers, so their text is only ever set with textContent.
+// The list of cards. It changes only when asked to, or while nobody is using it.
 
-const COUNTERS = {
-  scored: "scored", flag: "flagged", review: "in review", labelled: "labelled",
-  degraded: "degraded", dead_letters: "dead letters",
-};
-const feed = document.querySelector("#feed");
-const held = document.querySelector("#held");
+import { Card, retryPictures } from "./card.js";
+import { ask, enqueue, flush, waiting } from "./server.js";
+import { showQuality } from "./tools.js";
+import { counted, element } from "./words.js";
+
+const POLL_MS = 1500;
+const IDLE_MS = 10 * 60_000; // after which this tab's posts go to others
+const MOST_POSTS = 2000; // in one request
+const find = (selector) => document.querySelector(selector);
+const [feed, filters, panel, notice] = ["#feed", "#filters", "#group", "#notice"].map(find);
 const cards = new Map(); // by post id
-let latest = [];
-let revision = "";
+let [tab, group, next, listed, loads, labelled] = ["open", null, null, null, 0, 0];
+let [state, groupRequest, lastUsed] = [{ gone: {} }, null, Date.now()];
 
-function element(tag, className, textContent) {
-  return Object.assign(document.createElement(tag), { className, textContent });
+function complain(error) {
+  const count = waiting().length;
+  const kept = count ? ` ${counted(count, "decision")} will be sent when it is back.` : " Trying again…";
+  notice.firstElementChild.textContent = error.message + kept;
+  notice.hidden = false;
 }
 
-async function post(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body) });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
-}
-
-function summary(verdict) {
-  const words = (code) => code.replaceAll("_", " ");
-  return [
-    element("span", `decision ${verdict.decision}`, verdict.decision),
-    ...(verdict.score === null ? [] : [element("b", "score", verdict.score.toFixed(2))]),
-    ...verdict.reasons.map((code) => element("span", "code", words(code))),
-    ...verdict.degraded.map((code) => element("span", "code degraded", words(code))),
-  ];
-}
-
-function picture(verdict, number) {
-  const button = element("button", "", "");
-  const image = Object.assign(new Image(), { loading: "lazy", alt: `Picture ${number + 1}` });
-  image.src = `/picture/${encodeURIComponent(verdict.verdict_id)}/${number}`;
-  image.onerror = () => button.replaceWith(element("span", "quiet", "Picture unavailable"));
-  button.ariaPressed = "false";
-  button.onclick = () => { button.ariaPressed = String(button.ariaPressed === "false"); };
-  button.append(image);
-  return button;
-}
-
-function card(verdict) {
-  const article = document.querySelector("#post").content.firstElementChild.cloneNode(true);
-  const part = (selector) => article.querySelector(selector);
-  const { text, body, quoted, images, author } = verdict.post;
-  const label = verdict.reasons.find((code) => code.startsWith("labelled_"))?.slice("labelled_".length) ?? "";
-  const signals = Object.entries(verdict.signals).map(([name, value]) =>
-    `${name.replaceAll("_", " ")} ${typeof value === "number" ? +value.toFixed(2) : value}`);
-
-  article.dataset.post = verdict.post_id;
-  article.dataset.verdict = verdict.verdict_id;
-  part(".verdict").append(...summary(verdict));
-  part(".text").textContent = text;
-  part(".body").textContent = body;
-  part(".quoted").textContent = quoted;
-  part(".quoted").hidden = !quoted;
-  part(".explanation").textContent = verdict.explanation;
-  part("details").hidden = !body;
-  part(".about").textContent = [verdict.post_id, author?.id && `by ${author.id}`, ...signals].filter(Boolean).join(" · ");
-  part(".pictures").append(...images.map((_, number) => picture(verdict, number)));
-  for (const button of article.querySelectorAll("[data-label]")) {
-    button.hidden = button.dataset.label === label;
-    button.onclick = async () => {
-      part(".status").textContent = "Sending…";
-      try {
-        await post("/label", { verdict_id: verdict.verdict_id, label: button.dataset.label || null });
-        part(".status").textContent = "Sent. Waiting for a worker…";
-      } catch (error) {
-        part(".status").textContent = error.message;
-      }
-    };
+async function load(after = null) {
+  const [mine, counts] = [++loads, summary()];
+  const query = group === null ? Object.fromEntries(new FormData(filters)) : { group };
+  listed = after ? listed : null;
+  const page = await ask("/queue", { ...query, view: tab === "decided" ? "decided" : "open", after });
+  if (mine !== loads) return;
+  if (!after) {
+    cards.clear();
+    feed.replaceChildren();
+    listed = counts;
   }
-  return article;
+  for (const data of page.cards.filter((one) => !cards.has(one.record.post_id))) {
+    const card = new Card(data, group !== null, decideOne);
+    card.pending = waiting().some((one) => card.id in one.posts);
+    card.update(data);
+    cards.set(card.id, card);
+    feed.append(card.element);
+  }
+  next = page.next;
+  find("#more").hidden = !next;
+  find("#empty").hidden = cards.size > 0;
+  drawGroup();
 }
 
-// Under the pointer no card moves, or a click meant for one post would label another.
-function draw(frozen = cards.size > 0 && feed.matches(":hover")) {
-  let waiting = 0;
-  let previous = null;
-  for (const verdict of latest) {
-    let shown = cards.get(verdict.post_id);
-    if (!shown && frozen) {
-      waiting += 1;
-      continue;
-    }
-    if (shown?.dataset.verdict !== verdict.verdict_id) {
-      const fresh = card(verdict);
-      if (shown) shown.replaceWith(fresh);
-      else if (previous) previous.after(fresh);
-      else feed.prepend(fresh);
-      cards.set(verdict.post_id, shown = fresh);
-    }
-    previous = shown;
+const summary = () => JSON.stringify([state.counts, state.with_others]);
+const openCards = () => [...cards.values()].filter((card) => card.open).slice(0, MOST_POSTS);
+
+function drawGroup() {
+  const count = openCards().length;
+  panel.querySelector("h2").textContent = `A group: ${counted(cards.size, "post")} below${next ? ", and more to show" : ""}`;
+  for (const button of panel.querySelectorAll("[data-label]")) {
+    button.textContent = `All shown are ${button.dataset.label === "fake" ? "false" : "not false"}`;
+    button.ariaDisabled = String(!count);
   }
-  const current = new Set(latest.map((verdict) => verdict.post_id));
-  for (const [id, shown] of cards) {
-    if (!frozen && !current.has(id)) {
-      shown.remove();
-      cards.delete(id);
-    }
+  panel.querySelector("[data-undo]").ariaDisabled = String(!groupRequest);
+}
+
+function send(chosen, labelling) {
+  const posts = Object.fromEntries(chosen.map((card) => [card.id, card.status.version]));
+  const id = enqueue({ label: null, ...labelling, posts });
+  for (const card of chosen) {
+    card.pending = true;
+    card.update(card.status, state.gone);
   }
-  held.hidden = !waiting;
-  held.textContent = `Show ${waiting} new`;
-  document.querySelector("#empty").hidden = cards.size > 0;
+  flush(answered).catch(complain);
+  return id;
+}
+
+function decideOne(card, button) {
+  const request = card.status.label?.id.split("-")[0];
+  const together = [...cards.values()].filter((other) => other.status.state === "decided" && other.status.label.id.startsWith(`${request}-`));
+  const note = card.part(".note").value;
+  if (button.dataset.label) send([card], { label: button.dataset.label, note });
+  else if (group === null && together.length > 1 && confirm("This post was decided with its group. Undo the whole group? Cancel undoes only this post.")) {
+    send(together, { undo: request, note });
+  } else send([card], { note });
+}
+
+function answered(labelling, { posts, refused }) {
+  labelled += 1;
+  for (const id of new Set([...Object.keys(labelling.posts), ...Object.keys(posts)])) {
+    const card = cards.get(id);
+    if (!card) continue;
+    card.pending = false;
+    card.update(posts[id] ?? card.status, state.gone, refused[id] ? `Not saved. ${refused[id]}` : null);
+  }
+  const reasons = Object.values(refused);
+  if (labelling.id === groupRequest || labelling.undo) {
+    const done = `${counted(Object.keys(posts).length - reasons.length, "post")} ${labelling.undo ? "open again" : "decided"}.`;
+    panel.querySelector(".status").textContent = done + (reasons.length ? ` ${reasons.length} not saved: see below.` : "");
+  }
+  const unseen = Object.keys(refused).filter((id) => !cards.has(id));
+  if (unseen.length) alert(`Your label on ${unseen.slice(0, 5).join(", ")} was not saved. ${refused[unseen[0]]}`);
+  drawGroup();
+}
+
+function drawState() {
+  const { flag, review, sample, decided } = state.counts;
+  const figures = { open: flag + review + sample, flagged: flag, "in review": review, "spot checks": sample, decided };
+  find("#counters").replaceChildren(...Object.entries(figures).flatMap(([name, count], index) =>
+    [index ? " · " : "", element("b", "", count.toLocaleString()), `\u00a0${name}`]));
+  find("#who").textContent = state.loading ? "Reading the topics…" : state.moderator ?? "";
+  const others = tab === "open" && state.with_others ? " Other moderators have the rest: a search shows theirs too." : "";
+  find("#empty").textContent = `Nothing here.${others}`;
+}
+
+function inUse() {
+  const touched = feed.querySelector("details[open]:not(.article), [aria-pressed=true], .refused") || [...feed.querySelectorAll(".note")].some((one) => one.value);
+  return cards.size > 0 && (group !== null || scrollY > 0 || touched || feed.matches(":hover, :focus-within"));
 }
 
 async function refresh() {
-  const counters = document.querySelector("#counters");
   try {
-    const state = await (await fetch(`/state?revision=${revision}`)).json();
-    counters.replaceChildren(...Object.entries(COUNTERS).flatMap(([key, name], index) =>
-      [index ? " · " : "", element("b", "", (state.counts[key] ?? 0).toLocaleString()), `\u00a0${name}`]));
-    revision = state.revision;
-    latest = state.feed ?? latest;
-    draw();
-  } catch {
-    counters.textContent = "Not connected. Trying again…";
-  }
-  setTimeout(refresh, 700);
-}
-
-function base64(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.slice(reader.result.indexOf(",") + 1));
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
-}
-
-document.querySelector("#try").onsubmit = async (event) => {
-  event.preventDefault();
-  const form = event.target;
-  const [file] = form.elements.picture.files;
-  const [answer, button] = [form.querySelector("#answer"), form.querySelector("button")];
-  answer.textContent = "Scoring…";
-  button.disabled = true;
-  try {
-    const result = await post("/try", { text: form.elements.text.value, image: file ? await base64(file) : null });
-    answer.replaceChildren(...(result.decision ? summary(result) : [`Not scored: ${result.detail}`]));
+    await flush(answered);
+    const [shown, before] = [[...cards.values()].slice(-MOST_POSTS), labelled];
+    const working = !document.hidden && Date.now() < lastUsed + IDLE_MS;
+    const groups = working && !filters.elements.search.value ? shown.filter((card) => card.open).map((card) => card.group) : [];
+    state = await ask("/state", { posts: shown.map((card) => card.id), groups });
+    for (const card of before === labelled ? shown : []) { // or this answer is older than a label's
+      card.pending &&= waiting().some((one) => card.id in one.posts); // another tab may have sent it
+      card.update(state.posts[card.id], state.gone);
+    }
+    drawState();
+    drawGroup();
+    if (!notice.hidden) retryPictures();
+    notice.hidden = true;
+    const changed = summary() !== listed || shown.some((card) => !card.current);
+    if (!find("#queue").hidden && (listed === null || (changed && working && !inUse()))) await load();
   } catch (error) {
-    answer.textContent = error.message;
+    complain(error);
   }
-  button.disabled = false;
-};
+}
 
-held.onclick = () => draw(false);
-refresh();
+async function route() {
+  const [name, number] = location.hash.slice(1).split("=");
+  [tab, group, groupRequest] = [name || "open", name === "group" ? Number(number) : null, null];
+  for (const one of document.querySelectorAll("nav a")) one.ariaCurrent = one.hash === `#${tab}` ? "page" : null;
+  find("#quality").hidden = tab !== "quality";
+  find("#tools").hidden = tab !== "tools";
+  find("#queue").hidden = tab === "quality" || tab === "tools";
+  [filters.hidden, panel.hidden] = [group !== null, group === null];
+  panel.querySelector(".status").textContent = "";
+  cards.clear();
+  feed.replaceChildren();
+  if (tab === "quality") await showQuality();
+  else if (tab !== "tools") await load();
+}
+
+function onKey(event) {
+  if (event.target.matches("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const here = event.target.closest("article");
+  const press = (selector) => !event.repeat && here?.querySelectorAll(selector).forEach((button) => button.click());
+  const actions = {
+    j: () => (here ? here.nextElementSibling ?? find("#more") : feed.firstElementChild)?.focus(),
+    k: () => (here ? here.previousElementSibling : feed.lastElementChild)?.focus(),
+    f: () => press("[data-label=fake]"),
+    n: () => press("[data-label=real]"),
+    u: () => press("[data-undo]"),
+    p: () => press(".pictures button"),
+    "/": () => filters.elements.search.focus(),
+  };
+  if (!Object.hasOwn(actions, event.key)) return;
+  event.preventDefault();
+  actions[event.key]();
+}
+
+for (const button of panel.querySelectorAll("button")) {
+  button.onclick = () => {
+    if (button.ariaDisabled === "true") return;
+    const note = panel.querySelector(".note").value;
+    if (button.dataset.label) groupRequest = send(openCards(), { label: button.dataset.label, note });
+    else {
+      send([], { undo: groupRequest, note });
+      groupRequest = null;
+    }
+    drawGroup();
+  };
+}
+filters.onsubmit = filters.onchange = (event) => {
+  event.preventDefault();
+  if (event.type === "submit" || event.target.matches("select")) load().catch(complain);
+};
+find("#more").onclick = async () => {
+  const last = feed.lastElementChild;
+  await load(next).catch(complain);
+  last.nextElementSibling?.focus();
+};
+notice.querySelector("button").onclick = refresh;
+addEventListener("keydown", onKey);
+addEventListener("hashchange", () => route().catch(complain));
+for (const name of ["keydown", "pointermove", "pointerdown", "scroll"]) addEventListener(name, () => { lastUsed = Date.now(); });
+
+await route().catch(complain);
+for (;;) {
+  await refresh();
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+}
