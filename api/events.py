@@ -107,13 +107,6 @@ class Post(Event):
         return Post(**{name: getattr(self, name) for name in Post.model_fields} | changes)
 
     @property
-    def is_readable(self) -> bool:
-        """False for a copy that has lost its only content, as one with inline pictures does on the topics."""
-        return bool(
-            self.text or self.body or self.quoted or any(one.url or one.base64 for one in self.images)
-        )
-
-    @property
     def shows_more(self) -> bool:
         """Whether it shows anything but its own words and still pictures."""
         return bool(self.quoted) or any(image.alt or image.video for image in self.images)

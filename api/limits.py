@@ -3,6 +3,7 @@
 # Past these, a message is a dead letter.
 MESSAGE_BYTES = 16 * 2**20
 NESTING = 64
+POSTS = 1000  # in a page of a platform's results
 ID_CHARS = 1024
 TOPIC_CHARS = 249  # Kafka's own limit
 

@@ -33,6 +33,8 @@ HEALTHCHECK --start-period=120s \
 ENTRYPOINT ["veristream"]
 CMD ["worker"]
 RUN python -c "from veristream.models.claims.models import ClaimModels; ClaimModels().prepare()" && rm -r hub
+# So that a volume for the page's queue starts with this owner.
+RUN mkdir queue
 
 # Loading the model once downloads and prepares it, so a container needs no download.
 

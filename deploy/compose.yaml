@@ -4,7 +4,7 @@ name: veristream
 x-veristream: &veristream
   image: veristream:cpu
   pull_policy: never
-  environment:
+  environment: &addresses
     VERISTREAM_KAFKA: kafka:19092
     VERISTREAM_REDIS: redis://redis:6379
   init: true
@@ -65,6 +65,20 @@ services:
       topics: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
 
+  page:
+    <<: *veristream
+    profiles: [page]
+    restart: unless-stopped
+    command: [page, --page, "0.0.0.0:8080", --set, page_data=queue]
+    environment:
+      <<: *addresses
+      VERISTREAM_PAGE_MODERATORS: ${VERISTREAM_PAGE_MODERATORS:-}
+    ports: ["127.0.0.1:8080:8080"]
+    volumes: ["queue:/home/veristream/queue"]
+    healthcheck: {disable: true}  # the image's is the worker's
+    depends_on:
+      topics: {condition: service_completed_successfully}
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
@@ -87,4 +101,5 @@ services:
 volumes:
   kafka:
   redis:
+  queue:
   prometheus:

@@ -2,19 +2,21 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from veristream.examples import POSTS
+from veristream.examples import FACT_CHECKS, POSTS
 
-subprocess.run(["veristream", "send", POSTS], check=True)
+url = sys.argv[1] if sys.argv[1:] else "http://127.0.0.1:8080"
+subprocess.run(["veristream", "fact-checks", "add", FACT_CHECKS], check=True)
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 940, "height": 600})
-    page.goto("http://127.0.0.1:8080")
-    expect(page.locator("#counters")).to_contain_text(f"{len(POSTS.read_bytes().splitlines())}\xa0scored")
-    page.wait_for_timeout(2000)
-    page.locator(".pictures button").first.click()
-    page.mouse.move(0, 0)
-    page.screenshot(path=Path(__file__).with_name("page.png"), full_page=True)
+    page = browser.new_page(viewport={"width": 940, "height": 760})
+    page.goto(url)
+    page.wait_for_timeout(5000)  # until the worker has the fact-checks
+    subprocess.run(["veristream", "send", POSTS], check=True)
+    expect(page.locator(".members").first).to_contain_text("See all", timeout=60_000)
+    page.wait_for_timeout(8000)
+    page.screenshot(path=Path(__file__).with_name("page.png"))

@@ -17,6 +17,7 @@ from veristream.settings import Settings
 from veristream.sources.json_codec import as_json_values
 from veristream.sources.parser import Parser
 from veristream.training.loaders import Reader, layouts
+from veristream.training.loaders.dates import with_dates_settled
 from veristream.training.loaders.fact_checks import FactCheckReader, matching
 from veristream.training.loaders.text import RawRow, raw_rows
 from veristream.training.loaders.typed import frame_table
@@ -47,7 +48,8 @@ def classify(
     if not any(rows):
         return [None for _ in rows]
     with _scoring, matching(checks, log.info) as matcher:
-        model = _classifier(given.model, given.engine, given.may_flag)
+        saved = max((file.stat().st_mtime_ns for file in Path(given.model).glob("*.json")), default=0)
+        model = _classifier(given.model, given.engine, given.may_flag, saved)
         found = {
             id(row): verdict for row, _, verdict in reader.verdicts(filter(None, rows), model, matcher, given)
         }
@@ -58,7 +60,9 @@ def _records(posts: Any, parser: Parser) -> Iterator[RawRow]:
     if hasattr(posts, "columns"):
         if not hasattr(posts, "itertuples"):
             raise InputError(f"classify reads pandas' DataFrames: convert this {type(posts).__name__} to one")
-        yield from layouts.typed_records(ORIGIN, frame_table(posts), parser, labelled=False)
+        yield from with_dates_settled(
+            layouts.typed_records(ORIGIN, frame_table(posts), parser, labelled=False)
+        )
         return
     for number, post in enumerate([posts] if isinstance(posts, str | Mapping | Post) else posts, 1):
         if isinstance(post, BaseModel):
@@ -73,5 +77,6 @@ def _records(posts: Any, parser: Parser) -> Iterator[RawRow]:
 
 
 @lru_cache(1)
-def _classifier(model: str, engine: str, may_flag: bool) -> Classifier:
+def _classifier(model: str, engine: str, may_flag: bool, saved: int) -> Classifier:
+    """`saved` is only in the cache's key, so that a bundle that was trained again is loaded again."""
     return Classifier.load(model, engine=engine, may_flag=may_flag)

@@ -8,6 +8,7 @@ import numpy as np
 
 from veristream.codes import Reason
 from veristream.events import Verdict
+from veristream.models.intervals import wilson
 from veristream.training.rows import Row
 from veristream.training.slices import Slices
 
@@ -50,7 +51,9 @@ class MatchEvaluation:
                 kind: {name: float(np.mean(each)) for name, each in values.items()}
                 | {
                     "rows": len(values["held"]),
-                    "intervals": {name: _wilson(each) for name, each in values.items()},
+                    "intervals": {
+                        name: wilson(sum(each) / len(each), len(each)) for name, each in values.items()
+                    },
                 }
                 for kind, values in self._values.items()
             }
@@ -60,10 +63,3 @@ class MatchEvaluation:
 def average_precision(ranked: list[str], right: Set[str]) -> float:
     ranks = [rank for rank, key in enumerate(ranked, 1) if key in right]
     return sum(hits / rank for hits, rank in enumerate(ranks, 1)) / min(len(right), DEPTH)
-
-
-def _wilson(values: list[float]) -> list[float]:
-    """A 95% interval. For values between 0 and 1, such as average precisions, it errs on the wide side."""
-    from scipy.stats import binomtest
-
-    return [float(end) for end in binomtest(round(sum(values)), len(values)).proportion_ci(method="wilson")]

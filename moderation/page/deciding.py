@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from veristream import limits
 from veristream.errors import ServiceError
-from veristream.events import Feedback, Label
+from veristream.events import Feedback, Label, Post
 from veristream.moderation.queue import filing, views
 from veristream.moderation.queue.store import Db, Store
 from veristream.moderation.story import LABELS
@@ -16,7 +16,8 @@ from veristream.stream.client import AsyncClient
 
 MOST_POSTS = 2000
 KAFKA_SECONDS = 10
-RequestId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+UNREADABLE = {"base64": "AAAA"}
+RequestId = Annotated[str, Field(pattern=f"^{views.REQUEST_ID}$")]
 GONE = {
     "deleted": "This post has been deleted.",
     "released": "This post is no longer held: it was edited or scored again.",
@@ -72,12 +73,18 @@ def _checked(
             post_id=post_id,
             label=None if undone else labelling.label,
             source=record.source,
-            post=record.post if record.post.is_readable else None,  # in case Kafka no longer has it
+            post=_copy(record.post),
             moderator=moderator,
             note=labelling.note.strip() or None,
         )
         labels.append((feedback, record.content_hash))
     return labels, refused
+
+
+def _copy(post: Post) -> Post | None:
+    """For when Kafka no longer has the post. Without its inline pictures it must not pass for the whole."""
+    images = [one if one.url or one.video else one.model_copy(update=UNREADABLE) for one in post.images]
+    return post.changed(images=images) if post.text or post.body or post.quoted or images else None
 
 
 def _changed(last: Feedback | None) -> str:

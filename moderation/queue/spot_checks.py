@@ -7,6 +7,7 @@ from typing import Any
 
 from veristream.codes import Reason
 from veristream.events import Verdict
+from veristream.models.intervals import wilson
 from veristream.moderation.queue.placing import number
 from veristream.moderation.queue.store import DAY, Db
 
@@ -46,12 +47,12 @@ def quality(db: Db) -> list[dict[str, Any]]:
     allowed[None] = sum(allowed.values())
     sums = defaultdict[int | None, Counter[tuple[str, str]]](Counter)
     for day, kind, *figures in db.execute(
-        f"""SELECT CAST(held_at / {DAY} AS INTEGER), kind, count(*), sum(label = 'fake'), total(weight),
-              total(weight * (label = 'fake'))
+        f"""SELECT CAST(held_at / {DAY} AS INTEGER), kind, count(*), total(coalesce(weight, 1)),
+              total(coalesce(weight, 1) * (label = 'fake'))
             FROM posts WHERE label IS NOT NULL AND kind IS NOT NULL GROUP BY 1, 2"""
     ):
         for key in (day, None):
-            names = ((kind, name) for name in ("labelled", "fake", "weight", "fake weight"))
+            names = ((kind, name) for name in ("labelled", "weight", "fake weight"))
             sums[key].update(dict(zip(names, figures, strict=True)))
     days = sorted(filter(None, {*allowed, *sums}), reverse=True)
     return [
@@ -65,12 +66,9 @@ def quality(db: Db) -> list[dict[str, Any]]:
 
 
 def _share(sums: Counter[tuple[str, str]], kind: str) -> dict[str, float] | None:
-    """The share of fakes among the labelled, with Wilson's 95% interval on their plain count."""
-    from scipy.stats import binomtest
-
+    """The share of fakes among the labelled, with a 95% interval on their plain count."""
     if not (count := sums[kind, "labelled"]):
         return None
-    fakes = sums[kind, "fake"]
-    share = sums[kind, "fake weight"] / sums[kind, "weight"] if kind == "sample" else fakes / count
-    low, high = binomtest(fakes, count).proportion_ci(method="wilson")
-    return {"labelled": count, "share": share, "low": min(float(low), share), "high": max(float(high), share)}
+    share = sums[kind, "fake weight"] / sums[kind, "weight"]
+    low, high = wilson(share, count)
+    return {"labelled": count, "share": share, "low": low, "high": high}

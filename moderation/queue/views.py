@@ -1,5 +1,6 @@
 """What the page reads from the store."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Collection
@@ -20,6 +21,7 @@ PAGE = 20
 GROUP_PAGE = 100
 CHECKS_A_PAGE = 2
 GROWTH_SECONDS = 3600
+REQUEST_ID = "[0-9a-f]{32}"  # the ids of one request's labels are this, a dash and a number
 
 
 class Query(BaseModel):
@@ -135,9 +137,12 @@ def _card(db: Db, number: int) -> Card:
         "SELECT count(*), total(held_at > ?) FROM posts INDEXED BY by_group WHERE state = 'open' AND grp = ?",
         [time.time() - GROWTH_SECONDS, row["grp"]],
     ).fetchone()
-    return status(db, row["post_id"]) | {
+    now = status(db, row["post_id"])
+    request = re.match(f"({REQUEST_ID})-", now["label"]["id"]) if now["label"] else None
+    return now | {
         "record": orjson.Fragment(row["record"]),
         "kind": row["kind"],
+        "together": len(decided_together(db, request[1])) if request else 0,
         "sureness": placing.sureness(record),
         "reach": placing.reach(record.post),
         "original": placing.original(record),

@@ -3,6 +3,9 @@
 from typing import NamedTuple
 from xml.sax.saxutils import unescape
 
+from veristream import limits
+from veristream.codes import Failure
+from veristream.errors import PostError
 from veristream.settings.parts import InputSettings
 from veristream.sources.json_codec import Fields
 from veristream.sources.platforms.parts import each, inner, lines, string, strings, total
@@ -37,6 +40,8 @@ def posts(event: Fields, settings: InputSettings) -> list[Fields]:
         return [{"id": inner(deletion, "tweet").get("id"), "deleted": True}]
     includes = _Includes(by("users", "id"), by("tweets", "id"), by("media", "media_key"), by("polls", "id"))
     tweets = [data] if data else each(event, "data")
+    if len(tweets) > limits.POSTS:
+        raise PostError(Failure.MESSAGE_TOO_LARGE, f"{len(tweets)} posts; the limit is {limits.POSTS}")
     return [_post(tweet, includes) for tweet in tweets if "text" in tweet or "id" in tweet]
 
 
@@ -51,10 +56,10 @@ def _post(tweet: Fields, includes: _Includes) -> Fields:
     keys = strings(inner(shown, "attachments"), "media_keys")
     # A quoted tweet's pictures are included only if that expansion was asked for.
     keys += [key for key in strings(inner(quoted, "attachments"), "media_keys") if key in includes.media]
-    media = includes.media | {
-        string(one.get("media_key")): one for one in each(inner(shown, "attachments"), "media")
-    }
-    images = [_attachment(key, media.get(key, {})) for key in keys]
+    inline = {string(one.get("media_key")): one for one in each(inner(shown, "attachments"), "media")}
+    images = [
+        _attachment(key, inline.get(key) or includes.media.get(key, {})) for key in keys[: limits.IMAGES + 1]
+    ]
     images += [{"url": sizes[0].get("url")} for card in cards if (sizes := each(card, "images"))]
     words = [
         _words(quoted, includes),

@@ -80,8 +80,12 @@ def flagged_record(topic: str, verdict: Verdict, post: Post, picture_words: str 
         shown = post.changed(
             text=post.text[:chars], body=post.body[:chars], quoted=post.quoted[:chars], images=images
         )
-        beside = {"post_cut": chars is not None, "picture_words": picture_words[:PICTURE_CHARS]}
-        return encode(FlaggedPost(**verdict.__dict__ | beside, post=shown))
+        beside = {
+            "post": shown,
+            "post_cut": chars is not None,
+            "picture_words": picture_words[:PICTURE_CHARS],
+        }
+        return encode(FlaggedPost(**verdict.__dict__ | beside))
 
     whole = value(None, None)
     fitting = whole if len(whole) <= RECORD_BYTES else value(CUT_CHARS, CUT_IMAGE_CHARS)

@@ -252,7 +252,7 @@ async def test_cards_explain_themselves_and_a_group_is_decided_by_keyboard_on_a_
             "See all 4 posts with this claim (4 in the last hour)"
         )
         for words in (
-            "Words in the picture: The harbour bridge",
+            "Words in the picture: Town Hall The harbour bridge",
             "Our desk: Wrong",
             "reaches 5,000",
             "Mar 4, 2026",
@@ -276,12 +276,17 @@ async def test_cards_explain_themselves_and_a_group_is_decided_by_keyboard_on_a_
         await counted(tab, "1 open · 0 flagged · 1 in review · 0 spot checks · 4 decided")
         await press_until(tab.locator("#group [data-undo]"))
         await expect(tab.locator("#group .status")).to_have_text("4 posts open again.")
-        await press_until(tab.get_by_text("Back to the queue"))
+        await press_until(button(tab, "All shown are not false"), "Shift+Tab")
+        await counted(tab, "4 decided")
+        await press_until(tab.get_by_text("Decided", exact=True), "Shift+Tab")
+        await press_until(button(tab, "Undo all 4 of its group").first)
+        await counted(tab, "0 decided")
+        await press_until(tab.get_by_text("Queue", exact=True), "Shift+Tab")
         await expect(tab.locator("article")).to_have_count(2)
         for key in "jjf":
             await tab.keyboard.press(key)
         await counted(tab, "4 open · 4 flagged · 0 in review · 0 spot checks · 1 decided")
-        assert [reason for _, reason in await labels(client)].count("label_withdrawn") == 4
+        assert [reason for _, reason in await labels(client)].count("label_withdrawn") == 8
 
         await client.send(
             [{"id": "copy", "text": "a dubious SHARK on the motorway", "images": [inline(scene(1))]}]

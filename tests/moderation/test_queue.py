@@ -24,6 +24,8 @@ from veristream.moderation.queue import filing, spot_checks, views
 from veristream.moderation.queue.store import Store
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient
+from veristream.stream.kafka.producer import Producer
+from veristream.stream.kafka.records import flagged_record
 
 NOW = datetime.now(UTC) - timedelta(hours=1)
 
@@ -213,6 +215,23 @@ async def test_a_lost_store_is_rebuilt_with_its_labels_and_without_what_was_forg
     ]
     assert "Note: =why" in told.stdout
     assert (await asyncio.to_thread(veristream, settings, "history", "nobody")).returncode == 1
+
+
+async def test_a_post_that_kafka_has_lost_is_labelled_from_the_queues_copy(settings, start_worker):
+    start_worker()
+    held = record("old", "fake sharks on the motorway", 99, images=[{"alt": "an inline picture"}])
+    async with AsyncClient(settings) as client, browsing(settings) as http, Producer(settings) as producer:
+        await producer.send([flagged_record(settings.topics.flagged, held, held.post)])
+        await counts_reach(http, flag=1)
+        [card] = (await ask(http, "/queue"))["cards"]
+        await ask(http, "/label", id=uuid.uuid4().hex, label="fake", posts={"old": card["version"]})
+        async with client.verdicts() as feed:
+            verdicts = aiter(feed)
+            assert (await anext(verdicts)).reasons == ["labelled_fake"]
+            await client.send([{"id": "words", "text": held.post.text}])
+            assert "known_fake" not in (await anext(verdicts)).reasons  # its picture may have been the fake
+            await verdicts.aclose()
+        assert (await counts_reach(http, flag=1, decided=1))["review"] == 0
 
 
 async def test_only_the_page_itself_can_post(settings):

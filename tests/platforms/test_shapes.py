@@ -159,6 +159,8 @@ def test_x_joins_its_includes():
 def test_a_bad_post_in_a_page_costs_only_itself():
     first, bad, last = parsed("x", reply([tweet("1", "a"), tweet("2", ""), tweet("3", "c")]))
     assert (first[0].id, bad.code, bad.post_id, last[0].id) == ("1", "empty_post", "2", "3")
+    with pytest.raises(PostError, match="1001 posts"):
+        parsed("x", reply([tweet("1", "a")] * 1001))
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ _LITERAL_CHARS = 200_000  # Python's own parser takes some hundred bytes for eac
 def own_table(path: Path, table: Tabular, fields: Paths, *, labelled: bool) -> Iterator[RawRow]:
     """Read a table by the field map, and by the usual names where the map is silent."""
     sources = _sources(path, table.columns, fields)
-    for needed in [("text", "body", "images", "deleted"), *([("label",)] if labelled else [])]:
+    for needed in [("text", "body", "images"), *([("label",)] if labelled else [])]:
         if not sources.keys() & set(needed):
             raise InputError(
                 f"{path} has no {needed[0]} column among {_listed(table.columns)}: "

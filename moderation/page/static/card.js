@@ -88,7 +88,7 @@ export class Card {
     part(".history").ontoggle = (event) => event.target.open && showStory(part(".story"), this.id);
     const unread = [...record.degraded.map((code) => code.replaceAll("_", " ")), ...(record.post_cut ? ["too long to show whole"] : [])];
     if (unread.length) part(".unread").append(`Not everything was read: ${unread.join(", ")}.`);
-    part(".about").append(...joined(link(post.url, "Open the post"), post.author?.id && `by ${post.author.id}`, post.lang, this.id));
+    part(".about").append(...joined(link(post.url, "Open the post"), post.author?.id && `by ${post.author.id}`, post.lang, `id ${this.id}`));
     part(".pictures").append(...post.images.map((image, number) => picture(
       `/picture/${number}?${query({ post: this.id, content: record.content_hash })}`,
       `${image.video ? "Preview of video" : "Picture"} ${number + 1}`,
@@ -98,6 +98,8 @@ export class Card {
       part(".members").append(`See all ${group.open.toLocaleString()} ${what} (${group.last_hour.toLocaleString()} in the last hour)`);
       part(".members").href = `#group=${group.id}`;
     }
+    part(".together").hidden = data.together < 2;
+    part(".together").append(`Undo all ${data.together.toLocaleString()} of its group`);
     for (const button of this.element.querySelectorAll("[data-label], [data-undo]")) {
       button.onclick = () => button.ariaDisabled !== "true" && decide(this, button);
     }
@@ -129,6 +131,6 @@ export class Card {
       button.ariaDisabled = String(!this.open);
       button.ariaPressed = String(decided && label.label === button.dataset.label);
     }
-    this.part("[data-undo]").ariaDisabled = String(!decided || Boolean(this.pending));
+    for (const button of this.element.querySelectorAll("[data-undo]")) button.ariaDisabled = String(!decided || Boolean(this.pending));
   }
 }

@@ -70,13 +70,9 @@ function send(chosen, labelling) {
 }
 
 function decideOne(card, button) {
-  const request = card.status.label?.id.split("-")[0];
-  const together = [...cards.values()].filter((other) => other.status.state === "decided" && other.status.label.id.startsWith(`${request}-`));
   const note = card.part(".note").value;
-  if (button.dataset.label) send([card], { label: button.dataset.label, note });
-  else if (group === null && together.length > 1 && confirm("This post was decided with its group. Undo the whole group? Cancel undoes only this post.")) {
-    send(together, { undo: request, note });
-  } else send([card], { note });
+  if (button.matches(".together")) send([card], { undo: card.status.label.id.split("-")[0], note });
+  else send([card], { label: button.dataset.label ?? null, note });
 }
 
 function answered(labelling, { posts, refused }) {
@@ -158,7 +154,7 @@ function onKey(event) {
     k: () => (here ? here.previousElementSibling : feed.lastElementChild)?.focus(),
     f: () => press("[data-label=fake]"),
     n: () => press("[data-label=real]"),
-    u: () => press("[data-undo]"),
+    u: () => press("[data-undo]:not(.together)"),
     p: () => press(".pictures button"),
     "/": () => filters.elements.search.focus(),
   };
