@@ -75,6 +75,15 @@ class _Connection(aiokafka.conn.AIOKafkaConnection):  # type: ignore[misc]
         self._close_if_reset()
         return super()._send_sasl_token(*arguments, **options)
 
+    def close(self, *arguments: Any, **options: Any) -> Any:
+        """TLS would wait for the broker's farewell, and its socket would leak if the loop ended first."""
+        writer = self._writer
+        open_tls = writer is not None and self._ssl_context is not None and not writer.is_closing()
+        closed = super().close(*arguments, **options)
+        if open_tls:
+            writer.transport.abort()
+        return closed
+
     def _close_if_reset(self) -> None:
         """aiokafka then raises its own error, and connects again."""
         if self._writer is not None and self._writer.is_closing():

@@ -27,7 +27,7 @@ def write_verdicts(settings, classifier, names):
 def test_the_exports_are_these():
     events = {"Author", "DeadLetter", "Feedback", "FlaggedPost", "Image", "Post", "Verdict"}
     names = {getattr(veristream, name).__name__ for name in veristream.__all__}
-    assert names == events | {"AsyncClient", "Client", "Settings", "VeristreamError"}
+    assert names == events | {"AsyncClient", "Client", "Settings", "VeristreamError", "classify"}
 
 
 @pytest.mark.parametrize(
