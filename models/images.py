@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import struct
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from veristream.models.appearance import Box, in_srgb, inside_borders, opaque, t
 # Pillow reads some forty formats, one of them by running Ghostscript. Strangers' bytes reach only these.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP")
 ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, Image.DecompressionBombError)
 _forgiving_lock = threading.Lock()
 _JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")  # marker, length, components
 PACKED_BYTES = 200_000
@@ -126,7 +128,7 @@ class Encoded:
         """
         try:
             if not self._damaged:
-                with suppress(OSError, SyntaxError, ValueError, EOFError):  # how Pillow reports damage
+                with suppress(*_DAMAGE):
                     return self._resized(self._data, sizes, reduced, self._header)
             self._header.close()
             with _forgiving():
@@ -144,17 +146,21 @@ class Encoded:
         try:
             for frame in _telling_frames(_open(self._data), self._frames):
                 found.append(self._resized(self._data, sizes, False, frame))
-        except (OSError, SyntaxError, ValueError, EOFError, IndexError, Image.DecompressionBombError):
+        except _DAMAGE:
             self.partial = True
         return found
 
     @cached_property
     def _frames(self) -> int:
         """The further images of a JPEG or a HEIC are never shown."""
-        if self._header.format in ANIMATED:
-            with suppress(Exception):  # then `pixels` says what is wrong with it
-                return int(getattr(_open(self._data), "n_frames", 1))
-        return 1
+        if self._header.format not in ANIMATED:
+            return 1
+        image = _open(self._data) if self._header.format == "GIF" else self._header  # counting moves a GIF
+        try:
+            return int(getattr(image, "n_frames", 1))
+        except _DAMAGE:  # a browser shows the frames before it
+            self.partial = True
+            return image.tell() + 1
 
     def _salvaged(self, sizes: Sequence[Size], reduced: bool) -> list[Pixels]:
         """Read what a browser would show. A missing end marker or bad metadata costs no pixel."""

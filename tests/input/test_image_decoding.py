@@ -90,6 +90,12 @@ def test_an_animation_that_is_cut_short_gives_what_is_there_and_says_so():
     assert (len(image.pixels([Size(8)])), len(image.later_frames([Size(8)])), image.partial) == (1, 1, True)
 
 
+def test_no_cut_hides_the_frames_before_it():
+    whole = len(animation("GIF", [0, 100]))
+    data = animation("GIF", [0, 100, 200])
+    assert all(100 in later_shades(data[:end]) for end in range(whole, len(data)))
+
+
 def test_an_animations_work_counts_all_its_frames():
     assert Encoded(animation("GIF", range(200))).work > 100 * Encoded(animation("GIF", [0])).work
 
