@@ -29,7 +29,12 @@ class _Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     """
 
     async def start(self) -> None:
-        await super().start()
+        starting = asyncio.create_task(super().start())
+        try:
+            await asyncio.shield(starting)
+        except asyncio.CancelledError:  # aiokafka leaks its first connection if it is cancelled halfway
+            await _briefly(starting)
+            raise
         if self._group_id is None:
             return
         coordinator, send = self._coordinator, self._coordinator._send_req
@@ -70,9 +75,17 @@ def new_consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
 async def close_consumer(consumer: AIOKafkaConsumer) -> None:
     """Leave the group, without waiting for brokers that are gone."""
     stopping = asyncio.create_task(consumer.stop())
-    await asyncio.wait([stopping], timeout=3)
-    stopping.cancel()
-    await asyncio.gather(stopping, return_exceptions=True)
+    try:
+        await _briefly(stopping)
+    except asyncio.CancelledError:  # or the loop could end with its connections open
+        await _briefly(stopping)
+        raise
+
+
+async def _briefly(task: asyncio.Task[None]) -> None:
+    await asyncio.wait([task], timeout=3)
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
 
 
 async def offsets_at(

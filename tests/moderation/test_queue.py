@@ -1,11 +1,13 @@
 """The queue's store, and who may reach it."""
 
 import asyncio
+import gc
 import uuid
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
+import aiokafka.conn
 import orjson
 import pytest
 from cheap import cheap_classifier
@@ -277,3 +279,12 @@ def test_identities_must_be_whole_and_distinct(wrong):
     with pytest.raises(SettingsError, match=next(iter(wrong))) as caught:
         Settings(**wrong)
     assert "s3cret" not in str(caught.value)
+
+
+async def test_a_page_that_stops_while_it_starts_leaves_no_connection(settings):
+    for step in range(60):
+        async with serve_page(settings.replace(page=":0")):
+            await asyncio.sleep(step / 1500)
+    gc.collect()
+    connections = [one for one in gc.get_objects() if type(one) is aiokafka.conn.AIOKafkaConnection]
+    assert [one for one in connections if one.connected()] == []
