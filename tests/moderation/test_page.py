@@ -70,12 +70,14 @@ async def counted(tab, words):
 
 async def labels(client):
     """What moderators' verdicts say, once the worker has applied every label."""
-    await client.send_feedback([{"id": "last", "at": "2020-01-01", "post_id": "last", "label": "real"}])
-    async for letter in client.dead_letters():
-        assert letter.post_id == "last"
-        break
+    for name in ("first", "second"):  # a batch's dead letters leave before its verdicts
+        await client.send_feedback([{"id": name, "at": "2020-01-01", "post_id": name, "label": "real"}])
+        async for letter in client.dead_letters():
+            assert letter.post_id in ("first", "second")
+            if letter.post_id == name:
+                break
     verdicts = [one async for one in client.verdicts(until="end") if one.decided_by == "moderator"]
-    return [(one.post_id, one.reasons[0]) for one in verdicts]
+    return sorted((one.post_id, one.reasons[0]) for one in verdicts)
 
 
 async def test_every_held_post_is_reached_by_harm_filter_and_search(client, serving, open_tab):
@@ -145,9 +147,7 @@ async def test_a_second_click_or_an_opposite_label_changes_nothing(client, servi
             await expect(card(bo, name).locator(".status")).to_have_text(
                 "Not saved. Ada already marked it as false."
             )
-        assert sorted(await labels(client)) == [
-            (name, "labelled_fake") for name in ("opposite", "tabs", "twice")
-        ]
+        assert await labels(client) == [(name, "labelled_fake") for name in ("opposite", "tabs", "twice")]
 
         await card(ada, "twice").get_by_text("History").click()
         story = [
