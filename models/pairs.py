@@ -135,8 +135,7 @@ def unit(vectors: Floats) -> Floats:
 
 
 def product(rows: Any, weights: Floats) -> Floats:
-    """`rows @ weights` without BLAS, whose idle threads would spin on the cores that the engine needs."""
-    result: Floats = (
-        np.einsum("nd,kd->nk", rows, weights.T) if isinstance(rows, np.ndarray) else rows @ weights
-    )
+    """`rows @ weights` on one thread. BLAS's idle threads would spin on the cores that the engine needs."""
+    dense = isinstance(rows, np.ndarray)
+    result: Floats = np.vecdot(rows[:, None], np.ascontiguousarray(weights.T)) if dense else rows @ weights
     return result

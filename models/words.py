@@ -1,7 +1,8 @@
 """Counts of words, word pairs and runs of letters, hashed into a fixed number of columns."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import regex
@@ -22,14 +23,16 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 def words(texts: Sequence[str]) -> csr_array:
     """One row for each cleaned text: its words, punctuation marks and pairs of them."""
-    hashed = ([zlib.crc32(token.encode()) for token in _TOKEN.findall(text)] for text in texts)
-    return _counts(hashed_runs(np.array(tokens, np.uint64), 2) for tokens in hashed)
+    tokens = [_TOKEN.findall(text) for text in texts]
+    hashed = np.fromiter(map(zlib.crc32, map(str.encode, chain.from_iterable(tokens))), np.uint64)
+    return _counts(hashed, [*map(len, tokens)], 1, 2)
 
 
 def letters(texts: Sequence[str]) -> csr_array:
     """Runs of two to five characters, which survive misspelling and need no spaces between words."""
-    coded = (np.frombuffer(f" {text} ".encode("utf-32-le") if text else b"", np.uint32) for text in texts)
-    return _counts(hashed_runs(characters.astype(np.uint64), 5)[1:] for characters in coded)
+    spaced = [text and f" {text} " for text in texts]
+    coded = np.frombuffer("".join(spaced).encode("utf-32-le"), np.uint32)
+    return _counts(coded.astype(np.uint64), [*map(len, spaced)], 2, 5)
 
 
 def characters(texts: Sequence[str]) -> Floats:
@@ -65,12 +68,14 @@ def hashed_runs(symbols: Hashes, longest: int) -> list[Hashes]:
     return runs
 
 
-def _counts(texts: Iterable[list[Hashes]]) -> csr_array:
-    columns, counts = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
-    for runs in texts:
-        found, times = np.unique(np.concatenate(runs) >> np.uint64(64 - BITS), return_counts=True)
-        columns.append(found.astype(np.int32))
-        counts.append(times.astype(np.float32))
-    starts = np.cumsum([len(found) for found in columns], dtype=np.int32)
-    values = 1 + np.log(np.concatenate(counts))
-    return csr_array((values, np.concatenate(columns), starts), (len(starts) - 1, COLUMNS))
+def _counts(symbols: Hashes, lengths: list[int], shortest: int, longest: int) -> csr_array:
+    """`symbols` are those of all the texts, end to end. A run across two of them is dropped."""
+    rows = np.repeat(np.arange(len(lengths), dtype=np.uint64) << np.uint64(BITS), lengths)
+    cells = [
+        (rows[: len(runs)] | runs >> np.uint64(64 - BITS))[rows[: len(runs)] == rows[more:]]
+        for more, runs in enumerate(hashed_runs(symbols, longest)[shortest - 1 :], shortest - 1)
+    ]
+    found, times = np.unique(np.concatenate(cells).view(np.int64), return_counts=True)
+    starts = np.searchsorted(found, np.arange(len(lengths) + 1) * COLUMNS).astype(np.int32)
+    values, columns = 1 + np.log(times.astype(np.float32)), (found & COLUMNS - 1).astype(np.int32)
+    return csr_array((values, columns, starts), (len(lengths), COLUMNS))
