@@ -29,6 +29,7 @@ from veristream.models.samples import Score
 from veristream.models.thresholds import Thresholds
 from veristream.pipeline.claims.index import Claim
 from veristream.pipeline.claims.matcher import Matcher
+from veristream.pipeline.item import Item
 from veristream.training.loaders import Reader
 from veristream.training.loaders.fact_checks import FactCheckReader
 from veristream.training.match_evaluation import DEPTH, average_precision
@@ -223,15 +224,10 @@ class Trial:
                 matcher.fakes.put(row.post.id, Claim(row.post.id, row.post.text))
             matcher.fakes.finish()
 
-            def held(post):
-                return any(
-                    one.stance != "denies" for one in matcher.matches(matcher.fakes, matcher.read(post))
-                )
-
             for name, posts in kinds.items():
-                print(
-                    f"fakes, {name} ({len(posts):,}): held {np.mean([*matcher.cores.map(held, posts)]):.2%}"
-                )
+                found = matcher.matches(matcher.fakes, matcher.read([*map(Item, posts)]))
+                held = [any(one.stance != "denies" for one in own) for own in found]
+                print(f"fakes, {name} ({len(posts):,}): held {np.mean(held):.2%}")
 
 
 def main():

@@ -1,6 +1,6 @@
-"""Checks the GPU engine's parity for all three architectures, and its speed beside transformers.
+"""Checks the GPU engine's parity for every network, and its speed beside transformers.
 
-    python benchmarks/gpu.py [--posts 40000] [--workers 8] [--loaders 16]
+    python benchmarks/gpu.py [--posts 40000] [--workers 8 ...] [--loaders 16]
 
 It needs no network, Kafka or data: the networks are the real ones with random weights, and the posts are made
 up. It exits with 1 if the engine's outputs differ from full-precision torch on the CPU, or if a graph
@@ -19,65 +19,26 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from more_itertools import sliced
 from PIL import Image
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import BertConfig, BertModel, SiglipConfig, SiglipModel
+from random_models import default_bundle, made_up, sentence_networks, texts
+from transformers import SiglipModel
 
 from veristream.events import Post
 from veristream.models.batches import TextLayout, image_batch
-from veristream.models.bundle import Bundle
 from veristream.models.classifier import Classifier, PictureFormat
 from veristream.models.cores import usable_cores
 from veristream.models.efnd.network import Efnd
 from veristream.models.encoder import DualEncoder
 from veristream.models.engines.choice import torch_engine
-from veristream.models.fusion.coverage import BANDS, languages
-from veristream.models.meanings import SETTING, open_meanings
 from veristream.pipeline.in_order import in_order
 from veristream.pipeline.item import Item
 from veristream.pipeline.media.decoders import Decoders
 from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.stage import Resources
 
-WORDS = [f"w{number}" for number in range(5000)]
-MINILM = {"vocab_size": 250_037, "hidden_size": 384, "intermediate_size": 1536}
 TOLERANCE = 0.05  # of an embedding's length
 SPARE_BYTES = 100 * 2**20
-
-
-def random_default(folder):
-    """The default bundle on a base model of the same shape."""
-    SiglipModel(SiglipConfig()).save_pretrained(folder / "base")
-    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, WORDS[0]))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(folder / "base" / "tokenizer.json"))
-    default = Bundle.open("default")
-    spec = default.manifest.encoder.model_copy(update={"base": str(folder / "base"), "revision": None})
-    BertModel(BertConfig(**MINILM)).save_pretrained(folder / "sentences")
-    pieces = [
-        (piece, -1.0) for piece in ("<s>", "<pad>", "</s>", "<unk>", *(f"\u2581{word}" for word in WORDS))
-    ]
-    Tokenizer(models.Unigram(pieces, 3)).save(str(folder / "sentences" / "tokenizer.json"))
-    # The made-up words are of no language, and a post that the model abstains on would cost nothing.
-    cells = [f"{language} {band}" for language in (*languages().labels, "und") for band in BANDS]
-    head = default.manifest.head | {"coverage": {"cells": cells}}
-    head[SETTING] = head[SETTING] | {"name": str(folder / "sentences")}
-    manifest = default.manifest.model_copy(update={"encoder": spec, "head": head})
-    return Bundle.write(folder / "model", manifest, {part: default.weights(part) for part in default.parts})
-
-
-def made_up(count, seed):
-    """Distinct 800-pixel JPEGs of about 70 kB, each with a distinct text of about 20 tokens."""
-    random, pictures = np.random.default_rng(seed), []
-    for _ in range(16):
-        out = io.BytesIO()
-        Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8)).resize((800, 600)).save(out, "JPEG")
-        pictures.append(out.getvalue())
-    texts = (
-        " ".join(WORDS[i] for i in random.integers(len(WORDS), size=random.integers(10, 30)))
-        for _ in range(count)
-    )
-    return [(pictures[n % 16] + f"{seed} {n}".encode(), text) for n, text in enumerate(texts)]
 
 
 def difference(found, expected):
@@ -111,13 +72,26 @@ def parity(bundle, engine):
         error, uncaptured = difference(fast.run(batches), expected), getattr(fast, "uncaptured", 0)
         print(f"{name}: {fast.name} differs by {error:.4f}; {uncaptured} shapes were not captured")
         passed &= error <= TOLERANCE and not uncaptured
-    texts = [(text, text[:20]) for _, text in made_up(50, 0)]
-    fast, exact = (
-        open_meanings(bundle.manifest.head, bundle.weights("meaning"), name).of(texts)
-        for name in (engine, "reference")
-    )
-    print(f"sentence encoder: differs by {(error := difference(fast.values(), exact.values())):.4f}")
-    return passed and error <= TOLERANCE
+    return passed
+
+
+def matching(blueprints, engine, count):
+    """Each network's parity, and its rate in one process. Pairs have about 80 tokens."""
+    passed = True
+    for role, blueprint in blueprints.items():
+        lines = texts(4 * count, 0)
+        inputs = [(" ".join(lines[n : n + 3]), lines[n + 3]) for n in range(0, len(lines), 4)]
+        inputs = [(line,) for line in lines[:count]] if role == "encoder" else inputs
+        fast, exact = blueprint.open(engine), blueprint.open("reference")
+        for _ in range(2):  # the first pass captures
+            began = time.perf_counter()
+            found = [answer for some in sliced(inputs, 256) for answer in fast.run(some)]
+        rate = count / (time.perf_counter() - began)
+        found, expected = np.vstack(found[:32]), np.vstack(exact.run(inputs[:32]))
+        error = difference(*([one.T if role == "ranker" else one] for one in (found, expected)))
+        print(f"{role}: {fast.name} differs by {error:.4f}; {rate:.0f} a second")
+        passed &= error <= TOLERANCE and not getattr(fast._runtime._engine, "uncaptured", 0)
+    return passed
 
 
 def short_of_memory(bundle):
@@ -202,7 +176,7 @@ def peer(base, device, count, loaders):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--posts", type=int, default=40_000)
-    parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--workers", type=int, nargs="+", default=[8])
     parser.add_argument("--loaders", type=int, default=16)
     parser.add_argument("--cpu", action="store_true", help="try this script without a GPU")
     arguments = parser.parse_args()
@@ -210,11 +184,15 @@ def main():
         sys.exit("torch finds no GPU")
     engine, device = ("plain", "cpu") if arguments.cpu else ("cuda", "cuda")
     with tempfile.TemporaryDirectory() as folder:
-        bundle = random_default(Path(folder))
-        agreed = parity(bundle, engine) & (arguments.cpu or short_of_memory(bundle))
+        blueprints = sentence_networks(Path(folder))
+        bundle = default_bundle(Path(folder), blueprints["encoder"])
+        agreed = parity(bundle, engine) & matching(blueprints, engine, arguments.posts // 10)
+        agreed &= arguments.cpu or short_of_memory(bundle)
         theirs = peer(Path(folder) / "base", device, arguments.posts, arguments.loaders)
-        rate = ours(bundle, engine, arguments.posts, arguments.workers)
-    print(f"transformers: {theirs:.0f} posts/s; veristream: {rate:.0f} posts/s, {rate / theirs:.2f}x")
+        print(f"transformers: {theirs:.0f} posts/s")
+        for workers in arguments.workers:
+            rate = ours(bundle, engine, arguments.posts, workers)
+            print(f"veristream, {workers} workers: {rate:.0f} posts/s, {rate / theirs:.2f}x")
     sys.exit(0 if agreed else 1)
 
 

@@ -115,7 +115,7 @@ def main():
             flush=True,
         )
         asyncio.run(first_start(settings))
-        tweets = [row.post for row in reader.rows(data / "wild/ordinary/test.jsonl")]
+        tweets = work.tweets()
         photos = (reader.inlined(row) for row in reader.rows(data / "everyday/photos/test.jsonl"))
         workloads = {"tweets": tweets[:: len(tweets) // TWEETS], "photos": list(islice(photos, 200))}
         for kind, posts in (workloads | {"articles": work.articles(100)}).items():

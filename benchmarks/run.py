@@ -2,9 +2,9 @@
 
     python benchmarks/run.py DATA [--model M] [--engine E] [--only PART...]
 
-DATA holds snopes, mediaeval, gossipcop and fakeddit, each with train.jsonl and test.jsonl. Every workload
-meets a new worker, so its caches are cold. The worker is paused while the posts are produced, and timed from
-when it goes on until the broker has its last verdict.
+DATA holds snopes, mediaeval, gossipcop, fakeddit and wild/ordinary, with train.jsonl and test.jsonl. Every
+workload meets a new worker, so its caches are cold. The worker is paused while the posts are produced, and
+timed from when it goes on until the broker has its last verdict.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -22,9 +23,13 @@ import aiohttp
 import numpy as np
 import psutil
 from aiokafka import TopicPartition
-from peers import DEFAULT_BACKBONE, PEERS
+from peers import CORES, DEFAULT_BACKBONE, PEERS
+from PIL import Image
 from workloads import Workloads, reader, rows
 
+from veristream.models.bundle import Bundle
+from veristream.models.hub import load_tokenizer
+from veristream.models.text import WINDOW_TOKENS, Windows, clean
 from veristream.settings import Settings
 from veristream.stream.client import AsyncClient
 from veristream.stream.kafka.reader import new_consumer
@@ -35,7 +40,7 @@ from veristream.stream.local.stack import environment
 from veristream.training.replay import Replay
 
 PARTITIONS = 4
-WORKLOADS = ("distinct", "reposts", "text", "articles", "photos")
+WORKLOADS = ("distinct", "reposts", "tweets", "headlines", "articles", "photos")
 PARTS = (*WORKLOADS, "plain", "known", "latency", "backlog", "accuracy")
 
 
@@ -82,13 +87,12 @@ async def throughput(settings, posts, until=None, judged=()):
         async with asyncio.timeout(900):
             while done < (until or sent):
                 done = await written() - before
-                memory.append(sum(one.memory_info().rss for one in (process, *children)) // 2**20)
+                held = [one.memory_info() for one in (process, *children)]
+                memory.append(sum(one.rss for one in held) // 2**20)
         rate = done / (time.monotonic() - began)
-    return (
-        rate,
-        f"{max(memory)} (by quarter: {[max(part).item() for part in np.array_split(memory, 4)]})",
-        ready,
-    )
+    quarters = [max(part).item() for part in np.array_split(memory, 4)]
+    mapped = sum(one.shared for one in held) // 2**20
+    return rate, f"{max(memory)} (by quarter: {quarters}; mapped files {mapped})", ready
 
 
 async def latency(settings, posts, rate):
@@ -100,9 +104,7 @@ async def latency(settings, posts, rate):
 
 def peer_inputs(data, name, *sides):
     from veristream.models.encoder import describe
-    from veristream.models.hub import load_tokenizer
     from veristream.models.images import decode
-    from veristream.models.text import Windows, clean
 
     posts = [row.post for row in rows(data, name, *sides)]
     windows = Windows(load_tokenizer(describe(DEFAULT_BACKBONE)))
@@ -157,14 +159,30 @@ def show_accuracy(data, folder, settings):
     print(f"veristream: accuracy {np.mean((scores >= model.thresholds.fake) == fake):.3f} on Fakeddit")
 
 
+def fastest_peer(name, posts, peers, folder):
+    """Its posts a second. It reads all of an article, in windows, and decodes the large photos."""
+    text, both = (max(one[kind] for one in peers.values()) for kind in ("text", "both"))
+    if name == "articles":
+        tokenizer = load_tokenizer(Bundle.open("default").manifest.encoder)
+        tokenizer.no_padding()
+        lengths = np.array([len(tokenizer.encode(f"{post.text} {post.body}")) for post in posts])
+        return text / np.ceil(lengths / WINDOW_TOKENS).mean()
+    if name == "photos":
+        files, began = [folder / f"{post['id']}.jpg" for post in posts], time.perf_counter()
+        with ThreadPoolExecutor(CORES) as threads:
+            list(threads.map(lambda file: Image.open(file).resize((224, 224), Image.BILINEAR), files))
+        return 1 / (1 / both + (time.perf_counter() - began) / len(files))
+    return text if name in ("tweets", "headlines") else both
+
+
 async def run_ours(settings, work, peers, parts):
     rates = {}
     for name in (name for name in WORKLOADS if name in parts):
-        rates[name], memory, ready = await throughput(settings, getattr(work, name)())
-        peer = max(one["text" if name in ("text", "articles") else "both"] for one in peers.values())
+        rates[name], memory, ready = await throughput(settings, posts := getattr(work, name)())
+        peer = fastest_peer(name, posts, peers, work.folder)
         print(
-            f"veristream, {name}: {rates[name]:.1f} posts/s, {rates[name] / peer:.2f}x the fastest peer; "
-            f"MB {memory}; ready in {ready:.1f} s",
+            f"veristream, {name}: {rates[name]:.1f} posts/s, {rates[name] / peer:.2f}x "
+            f"the peer's {peer:.1f}; MB {memory}; ready in {ready:.1f} s",
             flush=True,
         )
     if "distinct" in rates and "plain" in parts:

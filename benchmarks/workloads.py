@@ -44,7 +44,10 @@ class Workloads:
     def reposts(self):
         return [reader.inlined(row) for row in rows(self.data, "mediaeval", "train")]
 
-    def text(self):
+    def tweets(self):
+        return [row.post for row in reader.rows(self.data / "wild/ordinary/test.jsonl")]
+
+    def headlines(self):
         return [{"id": post.id, "text": post.text} for post in self.articles(1400)]
 
     def articles(self, count=500):

@@ -131,7 +131,7 @@ def remove(settings: "Settings", ids: Annotated[list[str], typer.Argument(metava
 
 
 @app.command()
-@with_settings(*KAFKA)
+@with_settings(*KAFKA, "engine")
 @files.with_reader(*files.TO_SCORE)
 @with_checks()
 def search(
@@ -151,7 +151,7 @@ def search(
 
     rows = files.started(reader.rows(posts, "ignored"))
     checks = checks or {key: one.check for key, one in asyncio.run(fact_checks.stored(settings)).items()}
-    with matching(checks, files.warn) as matcher:
+    with matching(checks, settings.engine, files.warn) as matcher:
         if matcher is None:
             raise InputError(
                 "The list is empty: run `veristream fact-checks add`, or pass --fact-checks FILE"

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from veristream.cli import fact_checks, ingest, local, moderate, scoring, streaming, train
+from veristream.cli import fact_checks, ingest, local, moderate, prepare, scoring, streaming, train
 from veristream.errors import VeristreamError
 from veristream.terminal import printable
 
@@ -16,7 +16,7 @@ from veristream.terminal import printable
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False
 )
-for commands in (local, streaming, ingest, scoring, train, moderate):
+for commands in (local, streaming, ingest, scoring, train, moderate, prepare):
     app.add_typer(commands.app)
 app.add_typer(fact_checks.app, name="fact-checks")
 
@@ -47,6 +47,8 @@ def main() -> NoReturn:
         status = int(done.code or 0)
     except VeristreamError as error:
         cause = str(error)
+    except ModuleNotFoundError as error:  # as in the image for serving
+        cause = f"this needs the package {error.name}, which is not installed"
     except BaseException as error:
         sys.excepthook(*sys.exc_info())
         cause = f"unexpected error: {error!r}"

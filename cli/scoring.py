@@ -69,7 +69,7 @@ def classify(
     files.require_suffix(out, ".jsonl", ".ndjson", ".parquet")
     _check_writable(sources, out)
     rows = files.started(reader.rows(sources, "ignored"))
-    with matching(checks, files.warn) as matcher:
+    with matching(checks, settings.engine, files.warn) as matcher:
         model = _classifier(settings)
         with _verdict_writer(out) as write:
             for _, _, verdict in reader.verdicts(rows, model, matcher, settings):
@@ -103,7 +103,7 @@ def evaluate(
     rows = chain(labelled, files.started(reader.rows(ordinary or (), "ordinary")))
     model, matches = _classifier(settings), MatchEvaluation(checks.keys(), by or ())
     with (
-        matching(checks, files.warn) as matcher,
+        matching(checks, settings.engine, files.warn) as matcher,
         _predictions(predictions) as out,
         _counter("Scored") as tick,
     ):
@@ -112,7 +112,7 @@ def evaluate(
         )
         for row, item, verdict in reader.verdicts(rows, model, matcher, settings):
             if matcher:
-                nearest = matcher.nearest(item.post, item.picture_words, DEPTH) if row.matches else []
+                nearest = matcher.nearest([item], DEPTH)[0] if row.matches else []
                 matches.add(row, verdict, nearest)
             if row.label and evaluation.counts(item):
                 evaluation.add(row, verdict)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +22,7 @@ class Engine(Protocol):
     name: str
     batch_size: int  # how many posts at a time keep it busy
     mixed_texts: int | None  # how many texts of unequal width may share a batch; None keeps widths apart
+    tokenizer: Path | None  # its own copy, if it serves without the base model's files
 
     def run(self, batches: Sequence[Batch]) -> list[Floats]:
         """Return each batch's embeddings. An engine splits and overlaps the batches as suits it."""
@@ -38,7 +40,7 @@ class Embeddings:
     ) -> None:
         self.spec = spec
         self.engine = engine
-        self.windows = Windows(load_tokenizer(spec))
+        self.windows = Windows(load_tokenizer(spec, engine.tokenizer))
         self.layout = TextLayout(spec, weights)
         self.cache: Cache = LRUCache[str, Floats](CACHED) if cache is None else cache
 

@@ -20,11 +20,11 @@ def gpu_problem() -> str | None:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return NO_DRIVER  # known without torch, which takes seconds and 400 MB to import
-    import torch
-
     try:
+        import torch
+
         torch.ones(1, device="cuda").sum().item()
-    except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
+    except (ImportError, RuntimeError, AssertionError) as error:  # a build without CUDA asserts
         return str(error).strip().splitlines()[0]
     return None
 

@@ -16,7 +16,7 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
-WEIGHTS = "model.safetensors"
+WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
 
 
 @contextmanager
@@ -68,6 +68,6 @@ def check_weights(spec: EncoderSpec) -> None:
         base_file(spec.base, spec.revision, WEIGHTS)
 
 
-def load_tokenizer(spec: EncoderSpec) -> Tokenizer:
+def load_tokenizer(spec: EncoderSpec, copy: Path | None = None) -> Tokenizer:
     with reaching(spec.base):
-        return Tokenizer.from_file(str(base_file(spec.base, spec.revision, "tokenizer.json")))
+        return Tokenizer.from_file(str(copy or base_file(spec.base, spec.revision, TOKENIZER)))

@@ -47,7 +47,7 @@ def classify(
     checks = FactCheckReader(warn=log.warning).read(fspath(fact_checks)) if fact_checks else {}
     if not any(rows):
         return [None for _ in rows]
-    with _scoring, matching(checks, log.info) as matcher:
+    with _scoring, matching(checks, given.engine, log.info) as matcher:
         saved = max((file.stat().st_mtime_ns for file in Path(given.model).glob("*.json")), default=0)
         model = _classifier(given.model, given.engine, given.may_flag, saved)
         found = {

@@ -1,4 +1,4 @@
-"""DeBERTa (He et al., 2021) for one pair of texts, with weights trained on natural language inference.
+"""DeBERTa (He et al., 2021) for pairs of texts, with weights trained on natural language inference.
 
 transformers' own class needs `torch.jit.script`, which torch has dropped. This one also computes the
 positions' keys and queries once, where that one does it for every pair.
@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from veristream.models.claims.tokens import ENTAILMENT, PAIR_TOKENS
+from veristream.models.claims.minilm import apart
+from veristream.models.claims.tokens import PAIR_TOKENS, Base
 from veristream.models.hub import WEIGHTS, base_file, reaching
 
 LAYERS, HEADS, HEAD_WIDTH = 12, 12, 64
@@ -20,9 +21,9 @@ SCALE = (3 * HEAD_WIDTH) ** -0.5
 
 
 class Checkpoint:
-    def __init__(self) -> None:
-        with reaching(ENTAILMENT.name):
-            self._tensors = load_file(base_file(ENTAILMENT.name, ENTAILMENT.revision, WEIGHTS))
+    def __init__(self, base: Base) -> None:
+        with reaching(base.name):
+            self._tensors = load_file(base_file(base.name, base.revision, WEIGHTS))
 
     def tensor(self, name: str) -> Tensor:
         return self._tensors.pop(name).float()
@@ -42,9 +43,9 @@ class Checkpoint:
             setattr(layer, part, nn.Parameter(self.tensor(f"{name}.{part}"), requires_grad=False))
 
 
-def by_head(x: Tensor) -> Tensor:
-    """[tokens, width] -> [heads, tokens, head width]"""
-    return x.reshape(-1, HEADS, HEAD_WIDTH).transpose(0, 1)
+def by_head(x: Tensor, tokens: int) -> Tensor:
+    """[rows * tokens, width] -> [rows, heads, tokens, head width]"""
+    return x.reshape(-1, tokens, HEADS, HEAD_WIDTH).transpose(1, 2)
 
 
 class Layer(nn.Module):
@@ -58,24 +59,24 @@ class Layer(nn.Module):
         self.widen = saved.linear(f"{name}.intermediate.dense")
         self.narrow = saved.linear(f"{name}.output.dense")
         self.norm = saved.norm(f"{name}.output")
-        self.distance_keys = nn.Buffer(by_head(self.key(distances)).mT.contiguous())
-        self.distance_queries = nn.Buffer(by_head(self.query(distances)).mT.contiguous())
+        self.distance_keys = nn.Buffer(by_head(self.key(distances), len(distances)).mT.contiguous())
+        self.distance_queries = nn.Buffer(by_head(self.query(distances), len(distances)).mT.contiguous())
 
-    def forward(self, x: Tensor, near: Tensor, distance: Tensor) -> Tensor:
+    def forward(self, x: Tensor, near: Tensor, distance: Tensor, mask: Tensor) -> Tensor:
         """Equation 4: content to content, content to position, and position to content."""
-        q, k, v = by_head(self.query(x)), by_head(self.key(x)), by_head(self.value(x))
-        scores = q @ k.mT + (q @ self.distance_keys.index_select(2, near)).gather(2, distance)
-        scores = scores + (k @ self.distance_queries.index_select(2, near)).gather(2, distance.mT).mT
-        attended = ((scores * SCALE).softmax(2) @ v).transpose(0, 1).flatten(1)
+        q, k, v = (by_head(part(x), mask.shape[3]) for part in (self.query, self.key, self.value))
+        scores = q @ k.mT + (q @ self.distance_keys.index_select(3, near)).gather(3, distance)
+        scores = scores + (k @ self.distance_queries.index_select(3, near)).gather(3, distance.mT).mT
+        attended = ((scores * SCALE + mask).softmax(3) @ v).transpose(1, 2).reshape(x.shape)
         x = self.mix_norm(x + self.mix(attended))
         output: Tensor = self.norm(x + self.narrow(gelu(self.widen(x))))
         return output
 
 
 class Entailment(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, base: Base) -> None:
         super().__init__()
-        saved = Checkpoint()
+        saved = Checkpoint(base)
         self.words: nn.Module = nn.Embedding.from_pretrained(
             saved.tensor("deberta.embeddings.word_embeddings.weight")
         )
@@ -87,17 +88,18 @@ class Entailment(nn.Module):
         )
         self.pool, self.classify = saved.linear("pooler.dense"), saved.linear("classifier")
 
-    def forward(self, ids: Tensor) -> Tensor:
-        """[tokens] -> [3 + 768]: the logits of entailed, neutral and contradicted, and their input."""
-        tokens = ids.shape[0]
-        places = torch.arange(tokens)
-        near = torch.arange(2 * tokens - 1) + (PAIR_TOKENS - tokens)  # the distances that occur
-        distance = (places[:, None] - places + (tokens - 1)).expand(HEADS, -1, -1)
-        x = self.norm(self.words(ids))
+    def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
+        """At a pair's first token: the logits of entailed, neutral and contradicted, and their 768 inputs."""
+        (rows, tokens), mask = ids.shape, apart(positions)
+        places = torch.arange(tokens, device=ids.device)
+        near = torch.arange(2 * tokens - 1, device=ids.device) + (PAIR_TOKENS - tokens)  # those that occur
+        distance = (places[:, None] - places + (tokens - 1)).expand(rows, HEADS, -1, -1)
+        x = self.norm(self.words(ids)).flatten(0, 1)
         for layer in self.layers:
-            x = layer(x, near, distance)
-        pooled = gelu(self.pool(x[:1]))
-        return torch.cat([self.classify(pooled), pooled], 1)[0]
+            x = layer(x, near, distance, mask)
+        pooled = gelu(self.pool(x))
+        outputs = torch.cat([self.classify(pooled), pooled], 1).float().reshape(rows, tokens, -1)
+        return outputs * (positions == 0)[..., None]
 
 
 def _bucket(distance: int) -> int:

@@ -1,4 +1,4 @@
-"""Turns both networks into int8 ONNX graphs. Weights take 7 bits, as in `engines/quantise.py`."""
+"""Turns the networks into int8 ONNX graphs. Weights take 7 bits, as in `engines/quantise.py`."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from veristream.models.bundle import Weights
 from veristream.models.claims.deberta import Entailment
-from veristream.models.claims.minilm import SentenceEncoder
+from veristream.models.claims.minilm import Ranker, SentenceEncoder, merged
+from veristream.models.claims.networks import Blueprint
 from veristream.models.claims.tokens import Base, vocabulary
 from veristream.models.engines.prepared import prepare
 from veristream.models.engines.quantise import Int8Embedding, rounded_rows
@@ -49,18 +50,18 @@ class TokenScaled(CallScaled):
         return product * step + torch.addmm(self.bias, low, self.sums[None])
 
 
+def in_torch(blueprint: Blueprint) -> nn.Module:
+    if blueprint.role == "entailment":
+        return Entailment(blueprint.base)
+    kind = SentenceEncoder if blueprint.role == "encoder" else Ranker
+    return merged(kind(blueprint.base), blueprint.adapter)
+
+
 def export(what: str, adapter: Weights, folder: Path) -> None:
-    """Write graph.onnx and vocabulary.model for the `encoder` or for `entailment`."""
-    name, *fields = json.loads(what)
-    base = Base(*fields)
-    ids, free = torch.arange(8), torch.export.Dim.DYNAMIC
-    network: nn.Module
-    if name == "encoder":
-        network = SentenceEncoder.merged(adapter, base)
-        linear, inputs, axis = CallScaled, [ids[None], ids[None].clone()], 1
-    else:
-        network = Entailment()
-        linear, inputs, axis = TokenScaled, [ids], 0
+    """Write graph.onnx and vocabulary.model."""
+    role, *fields = json.loads(what)
+    network = in_torch(Blueprint(role, base := Base(*fields), adapter))
+    linear = TokenScaled if role == "entailment" else CallScaled
     for place, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear) and "layer" in place:
             network.set_submodule(place, linear(layer))
@@ -68,9 +69,9 @@ def export(what: str, adapter: Weights, folder: Path) -> None:
             network.set_submodule(place, Int8Embedding(layer.weight.data))
     torch.onnx.export(
         network.eval(),
-        tuple(inputs),
+        (torch.arange(8)[None], torch.arange(8)[None]),
         folder / "graph.onnx",
-        dynamic_shapes=[{axis: free}] * len(inputs),
+        dynamic_shapes=[{1: torch.export.Dim.DYNAMIC}] * 2,
         opset_version=20,
         verbose=False,
     )

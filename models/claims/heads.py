@@ -1,7 +1,7 @@
-"""From figures to answers: whether a pair is worth the costly model, is the same claim, and the stance."""
+"""From figures to answers: whether a pair is worth the ranker, is the same claim, and the stance."""
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from veristream.events import Stance
 from veristream.models.batches import Floats
@@ -19,13 +19,6 @@ def layers(x: Floats, weights: Weights) -> Floats:
     return logits
 
 
-def judged_inputs(gates: Floats, inferred: Floats) -> Floats:
-    """What the `same` head reads, for each of some pairs."""
-    return np.hstack(
-        [gates[:, None], log_softmax(inferred[:, :3], 1), softmax(inferred[:, :3], 1), inferred[:, 3:]]
-    )
-
-
 def stance_inputs(passage: str, claim: str, inferred: Floats) -> Floats:
     return np.concatenate([doubts(passage, claim), inferred])
 
@@ -33,7 +26,7 @@ def stance_inputs(passage: str, claim: str, inferred: Floats) -> Floats:
 class Heads:
     def __init__(self, weights: Weights) -> None:
         self._gate, self._same, self._stance = (under(name, weights) for name in ("gate", "same", "stance"))
-        # Log-odds from which the costly model is asked, a claim is cited, and the match is sure.
+        # Log-odds from which the ranker is asked, a claim is cited, and the match is sure.
         self.asked, self.cited, self.sure = map(float, weights["thresholds"])
         self.strictness = float(weights["strictness"][0])  # log-odds lost for each unit of `PostText.excess`
         self._asserts, self._denies = map(float, self._stance["thresholds"])
@@ -41,10 +34,9 @@ class Heads:
     def gate(self, features: Floats) -> Floats:
         return layers(features, self._gate)
 
-    def same(self, gate: float, inferred: Floats) -> float:
-        """The gate's log-odds, corrected by the costly model."""
-        inputs = judged_inputs(np.array([gate], np.float32), inferred[None])
-        return float(product(inputs, self._same["weights"])[0, 0] + self._same["bias"][0])
+    def same(self, gate: float, ranked: Floats) -> float:
+        """The gate's log-odds and the ranker's, as one."""
+        return float(self._same["weights"][:, 0] @ [gate, *ranked] + self._same["bias"][0])
 
     def stance(self, passage: str, claim: str, inferred: Floats) -> Stance:
         inputs = stance_inputs(passage, claim, inferred)[None]

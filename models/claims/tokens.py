@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import orjson
+import xxhash
 from more_itertools import constrained_batches
 from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 
-from veristream.models.hub import base_file, reaching
+from veristream.models.hub import TOKENIZER, base_file, reaching
 
 Ids = NDArray[np.int64]
 
@@ -34,6 +36,9 @@ ENCODER = Base(
     start=0,
     end=2,
 )
+RANKER = Base(
+    "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "1427fd652930e4ba29e8149678df786c240d8825", start=0, end=2
+)
 ENTAILMENT = Base(
     "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7",
     "b5113eb38ab63efdd7f280f8c144ea8b13f978ce",
@@ -48,7 +53,7 @@ def vocabulary(base: Base) -> bytes:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     with reaching(base.name):
-        source = orjson.loads(base_file(base.name, base.revision, "tokenizer.json").read_bytes())
+        source = orjson.loads(base_file(base.name, base.revision, TOKENIZER).read_bytes())
     marks, unknown = {token["id"] for token in source["added_tokens"]}, source["model"]["unk_id"]
     model, kinds = ModelProto(), ModelProto.SentencePiece
     model.normalizer_spec.name = "identity"  # texts are already cleaned
@@ -59,9 +64,13 @@ def vocabulary(base: Base) -> bytes:
 
 
 class Tokens:
+    _pieces: ClassVar[WeakValueDictionary[int, Any]] = WeakValueDictionary()  # the two MiniLMs have the same
+
     def __init__(self, base: Base, model: bytes) -> None:
-        self._base = base
-        self._encode = SentencePieceProcessor(model_proto=model).encode
+        key = xxhash.xxh3_64_intdigest(model)
+        if (pieces := self._pieces.get(key)) is None:
+            pieces = self._pieces[key] = SentencePieceProcessor(model_proto=model)
+        self._base, self._encode = base, pieces.encode
 
     def sentence(self, text: str) -> list[int]:
         return [self._base.start, *self._encode(text)[: SENTENCE_TOKENS - 2], self._base.end]
@@ -72,10 +81,18 @@ class Tokens:
         return [self._base.start, *first, self._base.end, *second]
 
 
-def packed(sentences: Sequence[list[int]]) -> Iterator[tuple[Ids, Ids]]:
+def packed(sentences: Sequence[list[int]], width: int) -> Iterator[tuple[Ids, Ids]]:
     """Rows of ids and positions that hold several sentences each, so that nothing is padded.
 
     A sentence starts where the position is 0, and attends only to itself.
     """
-    for row in constrained_batches(sentences, ROW_TOKENS):
+    for row in constrained_batches(sentences, width):
         yield np.concatenate(row), np.concatenate([np.arange(len(ids)) for ids in row])
+
+
+def padded(rows: Sequence[tuple[Ids, Ids]], width: int) -> tuple[Ids, Ids]:
+    """The ids and the positions of packed rows, as two arrays. Each pad is a sentence of its own."""
+    ids, positions = np.zeros((2, len(rows), width), np.int64)
+    for number, row in enumerate(rows):
+        ids[number, : len(row[0])], positions[number, : len(row[0])] = row
+    return ids, positions

@@ -5,8 +5,10 @@ in plain torch from then on. Running out of memory halves the batches for a whil
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ RECOVERY_SECONDS = 60  # after running out of memory, until full batches are tri
 
 Forward = Callable[..., Tensor]
 Capture = Callable[[Forward, list[Tensor]], Forward]
+
+_queueing = threading.Lock()  # a graph's inputs are reused, and a process can capture only one at a time
 
 
 class Graphs:
@@ -50,6 +54,7 @@ class Graphs:
 class CudaEngine:
     batch_size = 256
     mixed_texts: int | None = 64
+    tokenizer: Path | None = None
 
     def __init__(
         self, towers: nn.Module, hardware: Hardware, capture: Callable[[], Capture] = Graphs
@@ -77,22 +82,24 @@ class CudaEngine:
                     raise
             self._largest, self._shrunk_at = self._largest // 2, time.monotonic()
             log.warning("The GPU is out of memory: batches now hold at most %d items", self._largest)
-            self._graphs.clear()
-            self._capture = None
-            torch.cuda.empty_cache()
+            with _queueing:
+                self._graphs.clear()
+                self._capture = None
+                torch.cuda.empty_cache()
 
     def _run(self, batches: Sequence[Batch]) -> list[Floats]:
         """Queue every part and its copy back to the host, and then wait for the card once."""
-        with torch.inference_mode(), self._hardware.autocast():
+        with _queueing, torch.inference_mode(), self._hardware.autocast():
             outputs = [
                 torch.cat([self._start(part) for part in batch.split(self._largest)]).to(
                     "cpu", non_blocking=True
                 )
                 for batch in batches
             ]
-        if self._on_gpu:
-            done = torch.cuda.Event(blocking=True)  # sleeps, where the usual wait would spin on a core
-            done.record()
+            # It sleeps, where the usual wait would spin on a core.
+            if done := self._on_gpu and torch.cuda.Event(blocking=True):
+                done.record()
+        if done:
             done.synchronize()
         return [output.numpy() for output in outputs]
 
@@ -113,7 +120,8 @@ class CudaEngine:
         try:
             self._capture = self._capture or self._new_capture()
             graph = self._capture(tower, inputs)
-            if ((graph(*inputs) - expected).norm(dim=1) <= TOLERANCE * expected.norm(dim=1)).all():
+            errors = (graph(*inputs) - expected).flatten(1).norm(dim=1)
+            if (errors <= TOLERANCE * expected.flatten(1).norm(dim=1)).all():
                 return graph
             log.warning("A captured graph differs from plain torch, which serves instead")
         except torch.OutOfMemoryError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from veristream.models.batches import Batch, Floats
 from veristream.models.bundle import EncoderSpec, Weights, fingerprint
 from veristream.models.cores import usable_cores
 from veristream.models.engines.prepared import open_graph, prepared
+from veristream.models.hub import TOKENIZER
 
-RECIPE = 1  # raise it when quantise.py changes what it writes
+RECIPE = 2  # raise it when quantise.py changes what it writes
 ITEMS = {
     "image": 4,
     "text": 6,
@@ -26,6 +28,7 @@ class Int8Engine:
     def __init__(self, spec: EncoderSpec, weights: Weights) -> None:
         key, module = f"{fingerprint(spec, weights)}-{RECIPE}", "veristream.models.engines.quantise"
         folder = prepared(key, spec.base, module, spec.model_dump_json(), weights)
+        self.tokenizer: Path | None = folder / TOKENIZER
         self._cores = usable_cores()
         self._threads = ThreadPoolExecutor(self._cores, "int8")
         self._sessions = {tower: open_graph(folder / f"{tower}.onnx") for tower in ITEMS}

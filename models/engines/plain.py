@@ -1,6 +1,7 @@
 """The towers in plain torch."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ ITEMS = 16
 class PlainEngine:
     batch_size = ITEMS
     mixed_texts: int | None = None
+    tokenizer: Path | None = None
 
     def __init__(self, towers: nn.Module, hardware: Hardware) -> None:
         hardware.place(towers)

@@ -11,6 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 import safetensors.numpy
@@ -45,6 +46,11 @@ def prepared(key: str, what: str, module: str, argument: str, weights: Weights) 
     folder = cache_path("engines") / key
     if _intact(folder):
         return folder
+    if not find_spec("torch"):
+        raise BundleError(
+            f"{folder.parent.parent} has no intact copy of {what}, and torch is not installed to make one. "
+            "Run `veristream prepare FOLDER` where it is, and set VERISTREAM_CACHE to that folder"
+        )
     with FileLock(folder.with_suffix(".lock")):
         if not _intact(folder):
             for abandoned in (folder, *folder.parent.glob(f"{folder.name}.partial*")):

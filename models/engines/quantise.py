@@ -17,6 +17,7 @@ from veristream.models.bundle import EncoderSpec, Weights
 from veristream.models.encoder import DualEncoder
 from veristream.models.engines.plain import PlainEngine
 from veristream.models.engines.prepared import prepare
+from veristream.models.hub import TOKENIZER, load_tokenizer
 from veristream.models.tensors import Hardware
 
 WEIGHT_STEPS = 63
@@ -139,7 +140,7 @@ def _quantise(layer: Any, ranges: dict[str, Tensor]) -> None:
 
 
 def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
-    """Write image.onnx and text.onnx."""
+    """Write image.onnx, text.onnx and the tokenizer."""
     encoder = DualEncoder.merged(spec, weights)
     for name, layer in list(encoder.named_modules()):
         if hasattr(layer, "self_attn"):
@@ -162,6 +163,7 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
             opset_version=20,
             verbose=False,
         )
+    load_tokenizer(spec).save(str(folder / TOKENIZER), pretty=False)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 from veristream.codes import Degraded
 from veristream.models import passages
 from veristream.models.batches import Floats
-from veristream.models.claims.engine import WIDTH
+from veristream.models.claims.networks import WIDTH
 from veristream.models.meanings import Sentences
 from veristream.models.pairs import Reading, Suspicion
 from veristream.models.samples import Sample

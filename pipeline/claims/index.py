@@ -3,19 +3,20 @@
 import sys
 import threading
 from collections.abc import Hashable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from more_itertools import flatten
 from scipy.sparse import csr_array
 
 from veristream.events import FactCheck, Truth
 from veristream.models.batches import Floats
-from veristream.models.claims.engine import WIDTH
 from veristream.models.claims.letters import Grams
 from veristream.models.claims.likeness import LEAST_LETTERS, LEAST_MEANING, ClaimText, PostText
 from veristream.models.claims.models import ClaimModels
+from veristream.models.claims.networks import WIDTH
 from veristream.models.pairs import unit
 from veristream.pipeline.claims.cache import ClaimCache
 from veristream.pipeline.claims.nearest import ByLetters, ByMeaning, Rows, Vector, as_bytes
@@ -23,6 +24,8 @@ from veristream.pipeline.claims.nearest import ByLetters, ByMeaning, Rows, Vecto
 LETTERED, ENCODED = 4096, 32  # claims in one step of indexing
 FEW = 64  # so many claims are encoded before the next post is searched
 NEAREST = 6  # by meaning, by one sentence's letters, and by all the letters
+# Of the best cosine by meaning, plus half of that by letters. Three in four ordinary tweets stop here.
+WORTH_COMPARING = 0.68
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,12 @@ class Claim:
         return self.claim, self.title
 
 
+class Nearby(NamedTuple):
+    claims: list[Claim]
+    texts: list[ClaimText]
+    vectors: Floats
+
+
 class ClaimIndex:
     """`put` and `remove` return at once, on any thread, and a thread of its own does the indexing.
 
@@ -55,8 +64,8 @@ class ClaimIndex:
     unless the post shares no rare letters with it.
     """
 
-    def __init__(self, models: ClaimModels, cores: Executor, *, cached: bool) -> None:
-        self._models, self._cores, self._cached = models, cores, cached
+    def __init__(self, models: ClaimModels, *, cached: bool) -> None:
+        self._models, self._cached = models, cached
         self._claims: list[Claim | None] = []  # by row
         self._rows: dict[Hashable, int] = {}
         self._by_letters, self._by_meaning = ByLetters(), ByMeaning()
@@ -135,27 +144,39 @@ class ClaimIndex:
         np.maximum.at(best, owners, cosines)
         return best
 
-    def candidates(
-        self, reading: PostText, count: int | None = None
-    ) -> tuple[list[Claim], list[ClaimText], Floats]:
-        """The claims that are near enough, or at least `count` however far, with their texts and vectors."""
+    def candidates(self, readings: Sequence[PostText], count: int | None = None) -> list[Nearby | None]:
+        """For each text, the claims that are near enough, or at least `count` however far."""
         letters, most = self._models.letters, max(count or 0, NEAREST)
-        texts = [letters.telling(found, None) for found in reading.grams]
-        if len(texts) > 1:
-            texts.append(np.unique(np.concatenate(texts)))
-        owners, rows, cosines = self._by_letters.cosines(letters.rows(texts), LEAST_LETTERS)
-        whole = owners == len(texts) - 1
-        near, meanings = self._by_meaning.nearest(reading.vectors, most)
-        enough = meanings > (-np.inf if count else LEAST_MEANING)
-        found = self._best(near[enough], meanings[enough], most)
-        for kept in (whole, ~whole):
-            found |= self._best(rows[kept], cosines[kept], most)
+        queries = [[letters.telling(found, None) for found in one.grams] for one in readings]
+        queries = [[*own, np.unique(np.concatenate(own))] if len(own) > 1 else own for own in queries]
+        owners, rows, cosines = self._by_letters.cosines(letters.rows([*flatten(queries)]), LEAST_LETTERS)
+        ends = np.cumsum([len(own) for own in queries])
+        cuts = np.searchsorted(owners, ends[:-1])
+        by_letters = zip(
+            np.split(np.isin(owners + 1, ends), cuts),
+            np.split(rows, cuts),
+            np.split(cosines, cuts),
+            strict=True,
+        )
+        by_meaning = self._by_meaning.nearest([one.vectors for one in readings], most)
+        least = -np.inf if count or self.waiting else WORTH_COMPARING
+        found: list[Nearby | None] = []
+        for (whole, rows, cosines), (near, meanings) in zip(by_letters, by_meaning, strict=True):
+            claims = {}
+            if meanings.max(initial=0) + cosines.max(initial=0) / 2 > least:
+                enough = meanings > (-np.inf if count else LEAST_MEANING)
+                claims = self._best(near[enough], meanings[enough], most)
+                for kept in (whole, ~whole):
+                    claims |= self._best(rows[kept], cosines[kept], most)
+            found.append(self._nearby(claims) if claims else None)
+        return found
 
-        read = [self._text(*claim.text) for claim in found.values()]
-        vectors = self._by_meaning.vectors([*found])
-        for number in np.flatnonzero(~vectors.any(1)):
-            vectors[number] = unit(self._encode(read[number]).astype(np.float32))
-        return [*found.values()], read, vectors
+    def _nearby(self, claims: dict[int, Claim]) -> Nearby:
+        texts = [self._text(*claim.text) for claim in claims.values()]
+        vectors = self._by_meaning.vectors([*claims])
+        if late := np.flatnonzero(~vectors.any(1)).tolist():
+            vectors[late] = unit(np.array(self._encode([texts[number] for number in late]), np.float32))
+        return Nearby([*claims.values()], texts, vectors)
 
     def _best(self, rows: Rows, cosines: Floats, count: int) -> dict[int, Claim]:
         found: dict[int, Claim] = {}
@@ -166,14 +187,15 @@ class ClaimIndex:
                     break
         return found
 
-    def _encode(self, text: ClaimText) -> Vector:
-        if not text.sentences:
-            return np.zeros(WIDTH, np.int8)
-        return as_bytes(self._models.encoder.vectors(text.sentences).sum(0))
+    def _encode(self, texts: list[ClaimText]) -> list[Vector]:
+        found = iter(self._models.encoder.run([text.sentences for text in texts if text.sentences]))
+        return [
+            as_bytes(next(found).sum(0)) if text.sentences else np.zeros(WIDTH, np.int8) for text in texts
+        ]
 
     def _index(self) -> None:
         try:
-            _ = self._models.inference  # so that if it cannot be loaded, no post is blamed
+            self._models.load()  # so that if one cannot be loaded, no post is blamed
             name = f"{self._models.encoder.name}-{self._models.letters.name}"
             cache = ClaimCache(name) if self._cached else None
             while True:
@@ -209,12 +231,10 @@ class ClaimIndex:
     def _add_meanings(self, cache: ClaimCache | None) -> None:
         rows = self._unencoded[-ENCODED:]  # the newest first
         claims = {row: claim for row in rows if (claim := self._claims[row])}
-
-        def indexed(claim: Claim) -> tuple[Grams, Vector]:
-            text = ClaimText.of(*claim.text)
-            return self._telling(text), self._encode(text)
-
-        done = dict(zip(claims, self._cores.map(indexed, claims.values()), strict=True))
+        texts = [ClaimText.of(*claim.text) for claim in claims.values()]
+        done = dict(
+            zip(claims, zip(map(self._telling, texts), self._encode(texts), strict=True), strict=True)
+        )
         if cache:
             cache.put({claim.text: done[row] for row, claim in claims.items()})
         with self._changed:

@@ -1,14 +1,14 @@
 """Rows of claims, searched by their letters and by their vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from veristream.models.batches import Floats
-from veristream.models.claims.engine import WIDTH
 from veristream.models.claims.letters import COLUMNS, Grams, Letters
+from veristream.models.claims.networks import WIDTH
 from veristream.models.pairs import product, unit
 from veristream.pipeline.matching.index import nearest_codes
 
@@ -39,7 +39,7 @@ class ByLetters:
         )
 
     def cosines(self, texts: csr_array, least: float) -> tuple[Rows, Rows, Floats]:
-        """The text, the row and the cosine of each pair whose cosine is over `least`."""
+        """The text, the row and the cosine of each pair whose cosine is over `least`, by text."""
         found, first = [], 0
         for part in self._parts:
             shared = texts @ part
@@ -48,7 +48,8 @@ class ByLetters:
             found.append((owners, shared.indices[kept] + first, shared.data[kept]))
             first += part.shape[1]
         owners, rows, cosines = map(np.concatenate, zip(*found, strict=True))
-        return owners, rows, cosines
+        order = np.argsort(owners, kind="stable")
+        return owners[order], rows[order], cosines[order]
 
 
 class ByMeaning:
@@ -75,8 +76,12 @@ class ByMeaning:
         """Unit vectors, or zeros for a row that has none."""
         return unit(self._arrays[0][rows].astype(np.float32))
 
-    def nearest(self, texts: Floats, count: int) -> tuple[Rows, Floats]:
-        """Some rows, among them the `count` nearest, each with its cosine to the nearest of `texts`."""
-        used = self._rows
-        rows = nearest_codes(np.packbits(texts > 0, 1), self._arrays[1][:used], RESCORED * count)
-        return rows, product(self.vectors(rows), texts.T).max(1)
+    def nearest(self, texts: Sequence[Floats], count: int) -> Iterator[tuple[Rows, Floats]]:
+        """For each text's runs: some rows, among them the `count` nearest, with their best cosines."""
+        used, signs = self._rows, np.packbits(np.concatenate(texts) > 0, 1)
+        near = nearest_codes(signs, self._arrays[1][:used], RESCORED * count)
+        for runs, own in zip(
+            texts, np.split(near, np.cumsum([*map(len, texts[:-1])], dtype=int)), strict=True
+        ):
+            rows = np.unique(own)
+            yield rows, product(self.vectors(rows), runs.T).max(1)

@@ -67,8 +67,10 @@ _nearest = _nearest_by_numpy if sys.platform == "darwin" else _nearest_by_faiss
 
 
 def nearest_codes(codes: Codes, known: Codes, count: int) -> NDArray[np.int64]:
-    """The rows of `known` that are among the `count` nearest to any of `codes`."""
-    return np.arange(len(known)) if len(known) <= count else np.unique(_nearest(codes, known, count))
+    """For each of `codes`, the `count` nearest rows of `known`, or all if they are fewer."""
+    if len(known) <= count:
+        return np.tile(np.arange(len(known)), (len(codes), 1))
+    return _nearest(codes, known, count)
 
 
 class Index(Generic[T]):

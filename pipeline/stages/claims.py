@@ -6,7 +6,7 @@ from veristream.codes import Reason
 from veristream.events import Citation, Decision
 from veristream.models.policy import Finding
 from veristream.pipeline.item import Item
-from veristream.pipeline.stage import ComputingStage
+from veristream.pipeline.stage import ComputingStage, Resources
 
 if TYPE_CHECKING:
     from veristream.pipeline.claims.matcher import ClaimMatch
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 class Claims(ComputingStage):
     name = "claims"
-    batch_size = 32
+
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self.batch_size = max(resources.classifier.batch_size if resources.classifier else 0, 32)
 
     def wants(self, item: Item) -> bool:
         matcher = self.resources.matcher
@@ -26,13 +29,11 @@ class Claims(ComputingStage):
         matcher.checks.settle()
         matcher.fakes.settle()
 
-        def match(item: Item) -> tuple[list["ClaimMatch"], list["ClaimMatch"]]:
-            parts = matcher.read(item.post, item.picture_words)
-            fakes = matcher.matches(matcher.fakes, parts) if item.access else []
-            return matcher.matches(matcher.checks, parts), fakes
-
+        posts = matcher.read(items)
+        shared = [parts if item.access else [] for item, parts in zip(items, posts, strict=True)]
         # No post is changed until all have an answer, since a batch that fails is run again.
-        for item, (checks, fakes) in zip(items, list(matcher.cores.map(match, items)), strict=True):
+        found = matcher.matches(matcher.checks, posts), matcher.matches(matcher.fakes, shared)
+        for item, checks, fakes in zip(items, *found, strict=True):
             item.findings += [cited(one, checks, item) for one in checks]
             others = (
                 one for one in fakes if one.stance != "denies" and one.candidate.claim.id != item.post.id

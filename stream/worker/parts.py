@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.pipeline.claims.matcher import Matcher
 from veristream.pipeline.core import Pipeline
@@ -68,7 +69,8 @@ async def open_parts(
         metrics.redis_up.set_function(lambda: profiles is None or profiles.up)
         media = await enter(MediaLoader(settings.image_hosts))
         media.decoders.warm()
-        matcher, topic = exits.enter_context(Matcher()), settings.topics.judgements
+        matcher = exits.enter_context(Matcher(ClaimModels(engine=settings.engine)))
+        topic = settings.topics.judgements
         judgements = await enter(JudgementLog(settings, topic, matcher.fakes).following()) if topic else None
         if topic := settings.topics.fact_checks:
             await enter(FactCheckLog(settings, topic, matcher.checks).following())

@@ -10,6 +10,7 @@ from veristream.events import Post
 from veristream.models.claims.models import ClaimModels
 from veristream.pipeline.claims.index import Claim
 from veristream.pipeline.claims.matcher import Matcher
+from veristream.pipeline.item import Item
 from veristream.training.claims import examples, listwise
 from veristream.training.claims.__main__ import train
 
@@ -57,8 +58,9 @@ def test_one_command_trains_a_matcher_that_works(claim_models, tmp_path, monkeyp
     monkeypatch.setattr(listwise, "STEPS", 150)
     write_sets(tmp_path / "data")
     train(tmp_path / "data", tmp_path / "out")
-    adapter = safetensors.numpy.load_file(tmp_path / "out" / "encoder.safetensors")
-    assert all(value.any() for value in adapter.values())  # LoRA's second halves start at 0
+    for name in ("encoder", "ranker"):
+        adapter = safetensors.numpy.load_file(tmp_path / "out" / f"{name}.safetensors")
+        assert all(value.any() for value in adapter.values())  # LoRA's second halves start at 0
     with Matcher(ClaimModels(tmp_path / "out")) as matcher:
         matcher.checks.put("a", Claim("a", "The nurse flooded the school."))
         matcher.checks.finish()
@@ -67,5 +69,7 @@ def test_one_command_trains_a_matcher_that_works(claim_models, tmp_path, monkeyp
             "FALSE: the nurse flooded the school",
             "Cooked eggs for a nurse",
         ]
-        found = [matcher.matches(matcher.checks, matcher.read(Post(id="p", text=text))) for text in texts]
+        found = matcher.matches(
+            matcher.checks, matcher.read([Item(Post(id="p", text=text)) for text in texts])
+        )
     assert [[match.stance for match in one] for one in found] == [["asserts"], ["denies"], []]

@@ -11,12 +11,13 @@ import pytest
 from cheap import cheap_classifier
 from feeds import FERRY, MAYOR, WATER
 from harness import veristream
+from more_itertools import flatten
 from scenes import inline, scene, screenshot
 
 from veristream.errors import BundleError, SettingsError, StageError
 from veristream.events import Feedback, Post
-from veristream.models.claims import engine
 from veristream.models.claims.models import ClaimModels
+from veristream.models.claims.networks import Blueprint
 from veristream.models.claims.ocr import Ocr
 from veristream.models.samples import Sample
 from veristream.pipeline.claims.index import Claim, ClaimIndex
@@ -126,13 +127,32 @@ def test_neither_batch_mates_nor_other_claims_change_a_citation(listed):
     alone = run(listed, {"text": REWORDED})[0].verdict.fact_checks
     for number, sentence in enumerate(ARTICLE.split(". ")[:40]):
         listed.checks.put(number, Claim(str(number), sentence))
-    listed.models.encoder.remembered.cache_clear()
-    listed.models.inference.remembered.cache_clear()
+    for network in (listed.models.encoder, listed.models.ranker, listed.models.inference):
+        network.remembered.clear()
     assert (
         run(listed, {"text": ARTICLE}, {"text": REWORDED}, {"text": CHAT})[1].verdict.fact_checks
         == alone
         != []
     )
+
+
+def test_torch_packs_posts_into_shared_rows_and_cites_what_int8_does(listed):
+    """As the GPU engine runs the three networks."""
+    posts = [
+        {"text": text} for text in (REWORDED, CHAT, f"It is false that {WATER}", GERMAN, f"{CHAT} {FERRY}")
+    ]
+    with Matcher(ClaimModels(engine="reference")) as exact:
+        for key, claim in {"water": WATER, "mayor": MAYOR, "ferry": FERRY}.items():
+            exact.checks.put(key, Claim(key, claim))
+        found, expected = ([item.verdict.fact_checks for item in run(one, *posts)] for one in (exact, listed))
+        pairs = [(post["text"].lower(), MAYOR.lower()) for post in posts]
+        for network in (exact.models.ranker, exact.models.inference):
+            alone = [network.run([pair])[0] for pair in pairs]
+            assert np.stack(network.run(pairs)) == pytest.approx(np.stack(alone), abs=1e-3)
+    assert [len(cited) for cited in found] == [1, 0, 1, 1, 1]
+    for one, other in zip(flatten(found), flatten(expected), strict=True):
+        assert (one.id, one.stance) == (other.id, other.stance)
+        assert one.closeness == pytest.approx(other.closeness, abs=0.1)
 
 
 def test_a_long_new_list_is_found_by_letters_before_it_is_encoded(matcher, monkeypatch):
@@ -166,11 +186,14 @@ def test_a_second_start_encodes_nothing_and_a_damaged_cache_is_replaced(claim_mo
 
 
 @pytest.mark.slow
-def test_models_that_cannot_be_loaded_stop_the_pipeline_and_blame_no_post(monkeypatch):
-    def fail():
-        raise BundleError("no network")
+@pytest.mark.parametrize("role", ["ranker", "entailment"])
+def test_models_that_cannot_be_loaded_stop_the_pipeline_and_blame_no_post(monkeypatch, role):
+    def fail(blueprint, engine, real=Blueprint.open):
+        if blueprint.role == role:
+            raise BundleError("no network")
+        return real(blueprint, engine)
 
-    monkeypatch.setattr(engine, "entailment_folder", fail)
+    monkeypatch.setattr(Blueprint, "open", fail)
     with Matcher(ClaimModels()) as matcher:
         assert answer(matcher, text=MAYOR) == ("allow", [])
         matcher.checks.put("mayor", Claim("mayor", MAYOR))

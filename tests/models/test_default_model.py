@@ -14,6 +14,7 @@ from veristream.models.bundle import Bundle
 from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.models.samples import Picture, Sample
+from veristream.pipeline.item import Item
 from veristream.training.loaders import Reader
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.slow]
@@ -47,7 +48,7 @@ def test_neither_batch_mates_nor_the_cache_change_a_score(model):
     together = [one.score for one in model.classify(samples)]
     assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
     model.scorer.embeddings.cache.clear()
-    ClaimModels().encoder.remembered.cache_clear()
+    ClaimModels().encoder.remembered.clear()
     assert [model.classify([one])[0].score for one in samples] == pytest.approx(together, abs=1e-5)
 
 
@@ -172,10 +173,11 @@ def test_no_kind_is_a_datasets_name(model):
 
 def test_the_matcher_does_not_encode_a_post_again(model, matcher):
     remembered = matcher.models.encoder.remembered
-    remembered.cache_clear()
+    remembered.clear()
     verdict(model, CLAIM)
-    matcher.read(Post(id="p", text=CLAIM))
-    assert (remembered.cache_info().misses, remembered.cache_info().hits) == (1, 1)
+    [(sentences, vectors)] = remembered.items()
+    matcher.read([Item(Post(id="p", text=CLAIM))])
+    assert len(remembered) == 1 and remembered[sentences] is vectors
 
 
 def test_the_cpu_engine_serves_without_torch(model):

@@ -1,5 +1,8 @@
 """All but CUDA's own calls, with stand-ins for a graph and a card. `benchmarks/gpu.py` covers the rest."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +49,25 @@ def test_the_gpu_engine_pads_shrinks_and_distrusts_graphs(capture, room):
         assert y == pytest.approx(2 * x + 1)
     assert tower.sizes <= set(cuda.SIZES)
     assert bool(engine.uncaptured) == (capture is not faithful)
+
+
+def test_threads_take_turns_at_a_graphs_inputs():
+    """The model and the matcher share the sentence encoder."""
+
+    def reusing(forward, example):
+        held = example[0].clone()
+
+        def replay(x):
+            held.copy_(x)
+            time.sleep(0.002)
+            return forward(held)
+
+        return replay
+
+    engine = CudaEngine(torch.nn.ModuleDict({"text": Tower()}), Hardware.choose("reference"), lambda: reusing)
+    with ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda n: engine.run([Batch("text", (np.full((1, 1), n, "f"),))]), range(40))
+    assert [output.item() for [output] in found] == [2 * n + 1 for n in range(40)]
 
 
 def test_full_batches_return_when_memory_does(monkeypatch):

@@ -20,7 +20,7 @@ POSTS_A_CLAIM = 2  # of the loose sets
 
 
 def share(row: Row) -> Share:
-    """The heads must learn on claims that the encoder has not seen. A claim's posts stay together."""
+    """The heads must learn on claims that neither MiniLM has seen. A claim's posts stay together."""
     draw = zlib.crc32(str(row.get("group", row["id"])).encode()) % 100
     return "encoder" if draw < 55 else "heads" if draw < 85 else "validation"
 
@@ -40,12 +40,14 @@ class Data:
         rows = [row for name in LISTED for row in self.rows(f"claims/{name}/train") if share(row) == wanted]
         if wanted == "validation":
             rows += self.rows("claims/checkthat/dev")
-        if wanted == "encoder":
-            seen = Counter[str]()
-            for row in (row for name in LOOSE for row in self.rows(f"claims/{name}/train")):
-                seen[row["group"]] += 1
-                if seen[row["group"]] <= POSTS_A_CLAIM:
-                    rows.append(row | {"text": f"{row['text']}\n{row.get('image_text', '')}"})
+        return [row for row in rows if sentences(row["text"])]
+
+    def loosely_paired(self) -> list[Row]:
+        rows, seen = [], Counter[str]()
+        for row in (row for name in LOOSE for row in self.rows(f"claims/{name}/train")):
+            seen[row["group"]] += 1
+            if seen[row["group"]] <= POSTS_A_CLAIM:
+                rows.append(row | {"text": f"{row['text']}\n{row.get('image_text', '')}"})
         return [row for row in rows if sentences(row["text"])]
 
     def ordinary(self, wanted: Share) -> list[Row]:

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, normalize, pad
 
 from veristream.models.bundle import Weights
 from veristream.models.claims.minilm import SentenceEncoder
-from veristream.models.claims.tokens import ENCODER, ROW_TOKENS, Tokens, packed, vocabulary
+from veristream.models.claims.tokens import ENCODER, ROW_TOKENS, Tokens, packed, padded, vocabulary
 from veristream.models.passages import runs, sentences
 from veristream.models.tensors import Hardware, stored
 from veristream.training.claims.data import LISTED, LOOSE, Data, Row
@@ -42,7 +42,9 @@ Step = tuple[list[Pair], list[list[str]]]
 def tune(data: Data, checkpoint: Path) -> Weights:
     torch.manual_seed(0)
     checks = data.checks(LISTED + LOOSE)
-    training, validation = _pairs(checks, data.paired("encoder"), data.paired("validation"))
+    training, validation = _pairs(
+        checks, data.paired("encoder") + data.loosely_paired(), data.paired("validation")
+    )
     ordinary = defaultdict[str, list[list[str]]](list)
     for row in data.ordinary("encoder"):
         ordinary[row["lang"]].append(sentences(row["text"]))
@@ -130,13 +132,10 @@ class Contrast:
         leads = [next(constrained_batches(map(self._tokens.sentence, text), ROW_TOKENS)) for text in texts]
         flat = [ids for lead in leads for ids in lead]
         order = np.argsort([-len(ids) for ids in flat], kind="stable")  # like lengths fill rows better
-        rows = list(packed([flat[number] for number in order]))
-        ids, positions, real = np.zeros((3, len(rows), ROW_TOKENS), np.int64)
-        for number, row in enumerate(rows):
-            width = len(row[0])
-            ids[number, :width], positions[number, :width], real[number, :width] = *row, 1
+        rows = list(packed([flat[number] for number in order], ROW_TOKENS))
+        real = np.arange(ROW_TOKENS) < np.array([len(ids) for ids, _ in rows])[:, None]
         owners = np.repeat(order, [len(flat[number]) for number in order])
-        *inputs, kept, owner = self.hardware.tensors([ids, positions, real.astype(bool), owners])
+        *inputs, kept, owner = self.hardware.tensors([*padded(rows, ROW_TOKENS), real, owners])
         outputs = self.encoder(*inputs)[kept].float()
         sums: Tensor = outputs.new_zeros(len(flat), outputs.shape[1]).index_add(0, owner, outputs)
         return sums.split([len(lead) for lead in leads])  # type: ignore[no-any-return]

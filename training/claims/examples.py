@@ -1,20 +1,23 @@
-"""The posts that the heads learn from, and what retrieval finds for each."""
+"""The posts that the ranker and the heads learn from, and what retrieval finds for each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 import orjson
 import xxhash
+from more_itertools import sliced
 
 from veristream.events import Post, Stance
 from veristream.models.claims.heads import STANCES
+from veristream.models.claims.likeness import MEANING
 from veristream.models.passages import sentences
 from veristream.pipeline.claims.index import Claim
 from veristream.pipeline.claims.matcher import Candidate, Matcher
-from veristream.training.claims.data import LISTED, Data, Row
+from veristream.pipeline.item import Item
+from veristream.training.claims.data import LISTED, Data, Row, Share, share
 from veristream.training.claims.stance import StancePair
 from veristream.training.progress import progress
 
@@ -22,6 +25,8 @@ T = TypeVar("T")
 Kind = Literal["checkthat", "claimnorm", "framed", "ordinary", "true news", "article", "padded"]
 
 FOLDS = 5
+STEP = 256  # posts
+DUPLICATE = 0.85  # a wrong claim with this cosine to a post is usually the right one, checked again
 REAL: dict[Kind, dict[str, int]] = {  # how many real rows of each set. The news is on the claims' own topics
     "true news": {"wild/constraint": 3000, "wild/coaid": 600, "wild/whatsapp": 300},
     "article": {"gossipcop": 700, "politifact": 200, "wild/spanish": 200},
@@ -41,6 +46,7 @@ class ClaimExample:
     group: str
     matches: list[str] = field(default_factory=list)
     stance: Stance | None = None
+    share: Share = "heads"  # the ranker learns from the encoder's, and the heads from the other two
     candidates: list[Candidate] = field(default_factory=list)
 
     @property
@@ -53,20 +59,29 @@ def fold_of(group: str) -> int:
     return xxhash.xxh32_intdigest(group.encode()) % FOLDS
 
 
-def retrieved(data: Data, matcher: Matcher) -> list[ClaimExample]:
+def duplicate(example: ClaimExample, candidate: Candidate) -> bool:
+    """Taken as wrong, these would teach a model to refuse a claim in another language."""
+    wrong = bool(example.matches) and candidate.claim.id not in example.matches
+    return wrong and candidate.features[MEANING.start] > DUPLICATE
+
+
+def retrieved(data: Data, matcher: Matcher, *, for_ranker: bool) -> list[ClaimExample]:
     """Load the list into the matcher, and return the examples with their candidates."""
     checks = data.checks(LISTED)
     for row in checks:
         matcher.checks.put(row["id"], Claim(row["id"], row.get("claim", ""), row.get("title", "")))
-    examples = list(_examples(data, {row["id"]: row for row in checks}))
+    examples = [
+        one
+        for one in _examples(data, {row["id"]: row for row in checks})
+        if for_ranker or one.share != "encoder"
+    ]
     examples += _padded(examples, [row["text"] for row in data.ordinary("encoder")])
     matcher.checks.finish()
-
-    def retrieve(example: ClaimExample) -> ClaimExample:
-        example.candidates = matcher.candidates(matcher.checks, matcher.read(example.post))
-        return example
-
-    return list(progress(matcher.cores.map(retrieve, examples), "Retrieving", len(examples)))
+    for some in progress([*sliced(examples, STEP)], "Retrieving", -(-len(examples) // STEP)):
+        posts = matcher.read([Item(one.post) for one in some])
+        for example, found in zip(some, matcher.candidates(matcher.checks, posts), strict=True):
+            example.candidates = found
+    return examples
 
 
 def stance_pairs(data: Data) -> Iterator[StancePair]:
@@ -83,26 +98,31 @@ def _examples(data: Data, checks: dict[str, Row]) -> Iterator[ClaimExample]:
     def post(row: Row) -> Post:
         return Post(id=row["id"], text=row.get("text", ""), body=row.get("body", ""))
 
-    paired = data.paired("heads") + data.paired("validation")
-    for row in paired:
-        if row["id"].startswith("cn-"):
-            yield ClaimExample(post(row), "claimnorm", row["group"], row["matches"], "asserts")
-        else:  # some of these debunk
-            yield ClaimExample(post(row), "checkthat", row["group"], row["matches"])
-    for row in data.ordinary("heads") + data.ordinary("validation"):
-        yield ClaimExample(post(row), "ordinary", row["id"])
+    paired = set()
+    for part in get_args(Share):
+        for row in data.paired(part):
+            if row["id"].startswith("cn-"):
+                yield ClaimExample(post(row), "claimnorm", row["group"], row["matches"], "asserts", part)
+            else:  # some of these debunk
+                yield ClaimExample(post(row), "checkthat", row["group"], row["matches"], share=part)
+            if part != "encoder":
+                paired.add(row["matches"][0])
+        for row in data.ordinary(part):
+            yield ClaimExample(post(row), "ordinary", row["id"], share=part)
     for kind, sets in REAL.items():
         for name, most in sets.items():
             for row in _drawn([row for row in data.rows(f"{name}/train") if row["label"] == "real"])[:most]:
-                yield ClaimExample(post(row), kind, row.get("group") or row["id"])
-    yield from _framed([checks[key] for key in sorted({row["matches"][0] for row in paired})])
+                group = row.get("group") or row["id"]
+                part = "heads" if kind == "article" else share({"id": group})
+                yield ClaimExample(post(row), kind, group, share=part)
+    yield from _framed([checks[key] for key in sorted(paired)])
 
 
 def _padded(examples: list[ClaimExample], tweets: list[str]) -> list[ClaimExample]:
     """Copies among strangers' tweets, or among what a screenshot shows, so that neither hides a claim."""
     random, copies = np.random.default_rng(0), []
     for kind, most in PADDED.items():
-        for one in _drawn([one for one in examples if one.kind == kind])[:most]:
+        for one in _drawn([one for one in examples if one.kind == kind and one.share != "encoder"])[:most]:
             filler = CHROME if random.random() < 0.4 else tweets
             lines = [filler[number] for number in random.integers(len(filler), size=2)]
             lines.insert(random.integers(3), one.post.text)

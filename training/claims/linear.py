@@ -1,4 +1,4 @@
-"""Linear heads on the costly model's outputs."""
+"""Linear heads on the networks' outputs."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,11 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights
 
-POOLED = 768  # the last columns, which are many and so are held back by a small scale
-
 
 class LinearFolds:
-    """A logistic regression on all rows, and one without each fold."""
+    """A logistic regression on all rows, and one without each fold. A small `scale` holds a column back."""
 
     def __init__(
         self,
@@ -19,10 +17,9 @@ class LinearFolds:
         y: NDArray[np.int64],
         weights: Floats,
         folds: NDArray[np.int64],
-        pooled_scale: float,
+        scale: Floats | float = 1.0,
     ) -> None:
         self._mean = x.mean(0)
-        scale = np.where(np.arange(x.shape[1]) < x.shape[1] - POOLED, 1, pooled_scale)
         self._scale = scale / (x.std(0) + 0.01)
 
         def fit(kept: NDArray[np.bool_]) -> LogisticRegression:

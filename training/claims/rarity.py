@@ -18,7 +18,7 @@ CHARS = 200
 
 def measure_rarity(data: Data) -> Weights:
     """A run's share of texts is its greatest in any language, or a small language's grammar would be rare."""
-    rows = data.paired("encoder") + data.ordinary("encoder")
+    rows = data.paired("encoder") + data.loosely_paired() + data.ordinary("encoder")
     rows += [row for name in (*UNPAIRED, *(f"claims/{name}" for name in CLAIMS)) for row in data.rows(name)]
     by_language = defaultdict[str, list[Grams]](list)
     for row in rows:

@@ -11,8 +11,8 @@ from veristream.models.claims.heads import STANCES, stance_inputs
 from veristream.training.claims.linear import LinearFolds
 from veristream.training.progress import say
 
-POOLED_SCALE = 0.04
-MISREAD = 0.12  # of real denials, as assertions. A flag needs a sure match as well, which few denials are
+POOLED, POOLED_SCALE = 768, 0.04  # the last columns are many, and so are held back
+MISREAD = 0.05  # of real denials, as assertions
 LET_GO = 0.02  # of fact-checked posts, which are read as denials
 ORDER = {stance: number for number, stance in enumerate(STANCES)}
 
@@ -32,7 +32,8 @@ def fit_stance(pairs: list[StancePair], inferred: Floats) -> tuple[LinearFolds, 
     )
     y, folds = np.array([(ORDER[one.stance], one.fold) for one in pairs]).T
     sources = np.array([one.source for one in pairs])
-    head = LinearFolds(x, y, np.where(sources == "claimnorm", 0.3, 1).astype(np.float32), folds, POOLED_SCALE)
+    scale = np.repeat(np.array([1, POOLED_SCALE], np.float32), [x.shape[1] - POOLED, POOLED])
+    head = LinearFolds(x, y, np.where(sources == "claimnorm", 0.3, 1).astype(np.float32), folds, scale)
     chances = np.exp(head.held_out(x, folds))
     real_denials = chances[(y == ORDER["denies"]) & (sources != "framed")]
     asserts = float(np.quantile(real_denials[:, 0], 1 - MISREAD).clip(0.5, 0.9))

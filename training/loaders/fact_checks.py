@@ -118,15 +118,18 @@ class FactCheckReader:
 
 
 @contextmanager
-def matching(checks: Mapping[str, FactCheck], say: Callable[[str], None]) -> Iterator["Matcher | None"]:
+def matching(
+    checks: Mapping[str, FactCheck], engine: str, say: Callable[[str], None]
+) -> Iterator["Matcher | None"]:
     """A matcher that has indexed all of them, or None if there are none."""
     if not checks:
         yield None
         return
+    from veristream.models.claims.models import ClaimModels
     from veristream.pipeline.claims.index import Claim
     from veristream.pipeline.claims.matcher import Matcher
 
-    with Matcher() as matcher:
+    with Matcher(ClaimModels(engine=engine)) as matcher:
         for check in checks.values():
             matcher.checks.put(check.id, Claim.of(check))
         while not matcher.checks.finish(PROGRESS_SECONDS):

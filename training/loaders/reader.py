@@ -124,8 +124,7 @@ class Reader:
     ) -> Iterator[tuple[Row, list[str]]]:
         """Yield each row with the ids of its nearest fact-checks."""
         for items in chunked(self._run(rows, self._resources(None, matcher, ocr), stages=READING), 64):
-            found = matcher.cores.map(lambda one: matcher.nearest(one.post, one.picture_words, count), items)
-            yield from zip((item.row for item in items), found, strict=True)
+            yield from zip((item.row for item in items), matcher.nearest(items, count), strict=True)
 
     def samples(self, rows: Iterable[Row], picture: PictureFormat) -> Iterator[tuple[Row, Sample]]:
         """As `verdicts`, but only the stages before the model. `picture` is a classifier's."""
