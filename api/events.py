@@ -102,7 +102,7 @@ class Post(Event):
         beside = [self.quoted, self.alt] if self.quoted or self.alt else []
         return digest(self.text, self.body, images, *beside)
 
-    def changed(self, **changes: Any) -> "Post":
+    def changed(self, **changes: Any) -> Post:
         """A copy with a `content_hash` of its own."""
         return Post(**{name: getattr(self, name) for name in Post.model_fields} | changes)
 

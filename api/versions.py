@@ -4,11 +4,9 @@ standing(verdict for verdict in client.verdicts(until="end") if verdict.post_id 
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from veristream.events import Verdict
-
-V = TypeVar("V", bound=Verdict)
 
 
 class Rank(NamedTuple):
@@ -29,14 +27,14 @@ class Rank(NamedTuple):
         received_at = verdict.received_at.timestamp() if verdict.received_at else scored_at  # release 0.1.0
         return cls(source.partition, source.offset, by_moderator, scored_at, received_at)
 
-    def replaces(self, other: "Rank") -> bool:
+    def replaces(self, other: Rank) -> bool:
         """Offsets order the messages of one partition only, so between partitions the timestamps do."""
         if self.partition == other.partition:
             return self >= other
         return (self.received_at, self.partition) > (other.received_at, other.partition)
 
 
-def standing(verdicts: Iterable[V]) -> V:
+def standing[V: Verdict](verdicts: Iterable[V]) -> V:
     """Return the one that stands, of one or more verdicts on a post, whatever their order."""
     ranked = sorted(((Rank.of(verdict), verdict) for verdict in verdicts), key=lambda pair: pair[0])
     (best, winner), *others = {rank.partition: (rank, verdict) for rank, verdict in ranked}.values()

@@ -54,7 +54,7 @@ def _reading(given: dict[str, Any]) -> Iterator[Checks]:
 @app.command()
 @with_settings(*KAFKA)
 def add(
-    settings: "Settings",
+    settings: Settings,
     source: Annotated[str, typer.Argument(metavar="FILE|URL", help="Or - for standard input.")],
     every: Annotated[
         str | None, typer.Option(metavar="SPAN", help="Read it again this often, such as 1h, until Ctrl-C.")
@@ -99,7 +99,7 @@ def add(
 @app.command("list")
 @with_settings(*KAFKA)
 def list_(
-    settings: "Settings",
+    settings: Settings,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, which add reads.")] = False,
 ) -> None:
     """Show the fact-checks on the list."""
@@ -120,7 +120,7 @@ def list_(
 
 @app.command()
 @with_settings(*KAFKA)
-def remove(settings: "Settings", ids: Annotated[list[str], typer.Argument(metavar="ID...")]) -> None:
+def remove(settings: Settings, ids: Annotated[list[str], typer.Argument(metavar="ID...")]) -> None:
     """Take fact-checks off the list. `rescore` then releases the posts that they held."""
     import asyncio
 
@@ -136,8 +136,8 @@ def remove(settings: "Settings", ids: Annotated[list[str], typer.Argument(metava
 @with_checks()
 def search(
     checks: Checks,
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     posts: Annotated[
         list[Path], typer.Argument(metavar="POSTS...", help="Files of posts, or - for standard input.")
     ],

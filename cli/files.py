@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,7 +17,6 @@ from veristream.terminal import printable
 if TYPE_CHECKING:
     from veristream.training.loaders import Reader
 
-T = TypeVar("T")
 BAD_LINES = 3  # the exit status when the work was done, but for some lines
 
 FLAGS = {
@@ -62,7 +61,7 @@ def with_reader(*names: str) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
+def _reading(given: dict[str, Any]) -> Iterator[Reader]:
     """Afterwards say what was missing, and exit with BAD_LINES if any line was skipped."""
     from veristream.fields import parse_fields
     from veristream.settings import Settings
@@ -82,7 +81,7 @@ def _reading(given: dict[str, Any]) -> Iterator["Reader"]:
         raise typer.Exit(BAD_LINES)
 
 
-def started(rows: Iterator[T]) -> Iterable[T]:
+def started[T](rows: Iterator[T]) -> Iterable[T]:
     """Read the first row now, so that a wrong file fails before a model has been loaded."""
     return chain(list(islice(rows, 1)), rows)
 

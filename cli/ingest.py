@@ -33,7 +33,7 @@ Resume = Annotated[bool, typer.Option(help="Go on from where Bluesky's stream la
 @app.command()
 @with_settings(*KAFKA, "posts_topic", "group")
 def ingest(
-    settings: "Settings",
+    settings: Settings,
     platform: LiveStream,
     url: Url = None,
     sample: Sample = 1,

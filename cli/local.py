@@ -32,8 +32,8 @@ MAX_LAG = 5000  # posts, at which a live stream waits, since unanswered ones are
 @with_checks()
 def demo(
     checks: Checks,
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     file: Annotated[Path | None, typer.Argument(help="A file of posts. Default: our examples.")] = None,
 ) -> None:
     """Start Kafka, Redis and a worker, stream some posts through them, show the verdicts, and stop."""
@@ -77,14 +77,14 @@ class _Table:
         self.counts = Counter[str]()
         self._excerpts: dict[str | None, str] = {}
 
-    def expect(self, posts: Iterator["Post"]) -> Iterator["Post"]:
+    def expect(self, posts: Iterator[Post]) -> Iterator[Post]:
         print(f"{'':7}{'score':>5}  {'post':{EXCERPT_CHARS}}  reasons", flush=True)
         for post in posts:
             text = printable("[picture] " * bool(post.images) + (post.text or post.body)[: 2 * EXCERPT_CHARS])
             self._excerpts[post.id] = text if len(text) <= EXCERPT_CHARS else f"{text[: EXCERPT_CHARS - 1]}…"
             yield post
 
-    def show(self, answer: "Verdict | DeadLetter") -> None:
+    def show(self, answer: Verdict | DeadLetter) -> None:
         from rich.cells import set_cell_size
 
         from veristream.events import Verdict
@@ -106,7 +106,7 @@ class _Table:
 @app.command()
 @with_settings(*SCORING, "prefix", "page", "http")
 def up(
-    settings: "Settings",
+    settings: Settings,
     url: Url = None,
     live: Annotated[LiveStream | None, typer.Option("--from", help="Score this live stream.")] = None,
     sample: Sample = 1,
@@ -145,7 +145,7 @@ def up(
     if settings.page != OFF:
         check_page(settings)
 
-    async def serve(local: "Settings") -> None:
+    async def serve(local: Settings) -> None:
         def announce(page: str) -> None:
             lines = {"Page": page, "Kafka": local.kafka, "Redis": local.redis_address}
             lines |= {"Metrics": f"http://{local.http}/metrics", "Data": str(folder)}

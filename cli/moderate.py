@@ -29,7 +29,7 @@ class Choice(StrEnum):
 @app.command()
 @with_settings(*KAFKA, "start")
 def feedback(
-    settings: "Settings",
+    settings: Settings,
     label: Annotated[Choice, typer.Argument(case_sensitive=False)],
     post_ids: Annotated[list[str], typer.Argument(metavar="POST_ID...")],
     moderator: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided.")] = None,
@@ -48,7 +48,7 @@ def feedback(
 
 @app.command()
 @with_settings(*KAFKA, "posts_topic", "page", "platform", "fields", "image_hosts")
-def page(settings: "Settings") -> None:
+def page(settings: Settings) -> None:
     """Serve the moderators' queue until Ctrl-C. Give it the workers' --platform, --field and --image-host."""
     import asyncio
 
@@ -67,7 +67,7 @@ def page(settings: "Settings") -> None:
 @app.command()
 @with_settings(*KAFKA, "start")
 def history(
-    settings: "Settings",
+    settings: Settings,
     post_id: str,
     as_json: Annotated[bool, typer.Option("--json", help="Print each verdict and label whole.")] = False,
 ) -> None:
@@ -89,7 +89,7 @@ def history(
 
 @app.command()
 @with_settings(*KAFKA)
-def export(settings: "Settings", file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
+def export(settings: Settings, file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
     """Write moderators' labels as a file for train, calibrate and evaluate."""
     import asyncio
 
@@ -107,7 +107,7 @@ def export(settings: "Settings", file: Annotated[Path, typer.Argument(dir_okay=F
 @app.command()
 @with_settings(*KAFKA, "redis")
 def forget(
-    settings: "Settings",
+    settings: Settings,
     post: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
     author: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
 ) -> None:
@@ -129,7 +129,7 @@ def forget(
 @app.command()
 @with_settings(*KAFKA, "start")
 def compare(
-    settings: "Settings",
+    settings: Settings,
     shadow: Annotated[str, typer.Argument(metavar="SHADOW", help="The name given to worker --shadow.")],
     examples: Annotated[int, typer.Option(min=0, help="How many disagreements to list.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import signal
+from annotationlib import Format
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Annotated, Any
@@ -57,7 +58,7 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
 
     @app.command()
     @with_settings(*KAFKA, "redis")
-    def forget(settings: "Settings", post_id: str) -> None: ...
+    def forget(settings: Settings, post_id: str) -> None: ...
     """
 
     def build(given: dict[str, Any]) -> AbstractContextManager[object]:
@@ -89,7 +90,9 @@ def with_flags(
             with build(given) as built:
                 command(**{parameter: built}, **arguments)
 
-        own = [one for one in inspect.signature(command).parameters.values() if one.name != parameter]
+        # The parameter's type is imported only for type checkers, to keep `--help` quick.
+        signature = inspect.signature(command, annotation_format=Format.FORWARDREF)
+        own = [one for one in signature.parameters.values() if one.name != parameter]
         run.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
         run.__annotations__ = {one.name: one.annotation for one in own + added}
         return run

@@ -18,7 +18,7 @@ app = typer.Typer()
 @app.command()
 @with_settings("model")
 def prepare(
-    settings: "Settings",
+    settings: Settings,
     folder: Annotated[Path, typer.Argument(file_okay=False, help="It may already hold other models.")],
 ) -> None:
     """Write a model and the claim matcher to FOLDER, to serve on a CPU without torch or a network."""

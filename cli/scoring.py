@@ -56,8 +56,8 @@ By = Annotated[
 @with_checks()
 def classify(
     checks: Checks,
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     sources: Sources,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the verdicts here, as .jsonl or .parquet.")
@@ -82,8 +82,8 @@ def classify(
 @with_checks()
 def evaluate(
     checks: Checks,
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     sources: Sources,
     as_json: AsJson = False,
     prevalence: Prevalence = 0.05,
@@ -134,8 +134,8 @@ def evaluate(
 @with_settings(*KAFKA, "posts_topic", "model")
 @files.with_reader(*files.LABELLED)
 def replay(
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     sources: Sources,
     rate: Annotated[
         float | None,
@@ -170,7 +170,7 @@ def replay(
             thresholds, bundle.trained_on, keep_seen=keep_seen, predictions=out, by=by or ()
         )
 
-        def add(row: "Row", verdict: "Verdict") -> None:
+        def add(row: Row, verdict: Verdict) -> None:
             evaluation.add(row, verdict)
             tick()
 
@@ -190,7 +190,7 @@ def replay(
     reader.tally.bad_lines += len(figures["dead_letters"])
 
 
-def _classifier(settings: "Settings") -> "Classifier":
+def _classifier(settings: Settings) -> Classifier:
     from veristream.models.classifier import Classifier
 
     return Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag)
@@ -214,7 +214,7 @@ def _check_writable(sources: list[Path], *outputs: Path | None) -> None:
 
 
 @contextmanager
-def _verdict_writer(path: Path | None) -> Iterator[Callable[["Verdict"], None]]:
+def _verdict_writer(path: Path | None) -> Iterator[Callable[[Verdict], None]]:
     if path and path.suffix.lower() == ".parquet":
         from veristream.training.parquet import parquet_verdicts
 
@@ -226,7 +226,7 @@ def _verdict_writer(path: Path | None) -> Iterator[Callable[["Verdict"], None]]:
         file.flush()
 
 
-def _predictions(path: Path | None) -> AbstractContextManager["Predictions | None"]:
+def _predictions(path: Path | None) -> AbstractContextManager[Predictions | None]:
     from veristream.training.predictions import Predictions
 
     return Predictions.open(path) if path else nullcontext()
@@ -247,9 +247,9 @@ def _counter(verb: str) -> Iterator[Callable[[], None]]:
 
 
 def _show(
-    evaluation: "Evaluation",
+    evaluation: Evaluation,
     figures: dict[str, Any],
-    reader: "Reader",
+    reader: Reader,
     sources: list[Path],
     report: Path | None,
     as_json: bool,

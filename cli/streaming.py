@@ -37,7 +37,7 @@ class Only(StrEnum):
 
 @app.command()
 @with_settings(*WIRING, *SCORING, "start", "until", "http")
-def worker(settings: "Settings") -> None:
+def worker(settings: Settings) -> None:
     """Score posts from Kafka. Start more workers to scale.
 
     With --shadow NAME, it tries a model on live traffic, or from --start to --until, in a group and on topics
@@ -56,7 +56,7 @@ def worker(settings: "Settings") -> None:
 @app.command()
 @with_settings(*KAFKA, "posts_topic", "shadow")
 def topics(
-    settings: "Settings",
+    settings: Settings,
     partitions: Annotated[int, typer.Option(min=1, help="The most workers that can share the posts.")] = 6,
     replication: Annotated[
         int | None, typer.Option(min=1, help="Default: 3, or every broker if fewer.")
@@ -74,7 +74,7 @@ def topics(
 
 @app.command()
 @with_settings(*WIRING, *SCORING, "start")
-def check(settings: "Settings") -> None:
+def check(settings: Settings) -> None:
     """Try Kafka, Redis, the model and the posts' fields. Changes nothing."""
     import asyncio
 
@@ -94,8 +94,8 @@ def check(settings: "Settings") -> None:
 @with_settings(*KAFKA, "posts_topic")
 @files.with_reader(*files.TO_SEND)
 def send(
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     file: Annotated[Path, typer.Argument(help="A file or folder of posts, or - for standard input.")],
     authors: Annotated[bool, typer.Option("--authors", help="The file holds profiles, to backfill.")] = False,
 ) -> None:
@@ -120,7 +120,7 @@ def send(
 @app.command()
 @with_settings(*KAFKA, "start", "until", "shadow")
 def watch(
-    settings: "Settings",
+    settings: Settings,
     stream: Annotated[Stream, typer.Argument(help="What to follow.")] = Stream.FLAGGED,
     as_json: Annotated[bool, typer.Option("--json", help="Print each record whole.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
@@ -141,7 +141,7 @@ def watch(
 @app.command()
 @with_settings(*WIRING, *SCORING, "start", "until")
 def rescore(
-    settings: "Settings",
+    settings: Settings,
     only: Annotated[
         list[Only] | None,
         typer.Option(
@@ -153,7 +153,7 @@ def rescore(
     _rescore(settings, only or [])
 
 
-def _rescore(settings: "Settings", only: list[Only]) -> None:
+def _rescore(settings: Settings, only: list[Only]) -> None:
     from veristream.stream.worker.logs import configure_logs
     from veristream.stream.worker.rescore import rescore
 
@@ -166,11 +166,11 @@ def _rescore(settings: "Settings", only: list[Only]) -> None:
         print(f"{done.expired} posts are no longer on {settings.topics.posts}")
 
 
-def _wordless(post: "Post") -> str:
+def _wordless(post: Post) -> str:
     return post.quoted or ("(pictures)" if post.images else "")
 
 
-def _line(event: "Verdict | DeadLetter") -> str:
+def _line(event: Verdict | DeadLetter) -> str:
     from veristream.events import DeadLetter, FlaggedPost
 
     if isinstance(event, DeadLetter):

@@ -41,8 +41,8 @@ Prevalence = Annotated[
 @with_settings("engine")
 @files.with_reader(*files.LABELLED)
 def train(
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     sources: Sources,
     out: Out,
     arch: Annotated[Arch, typer.Option(help="The architecture.")] = Arch("fusion"),  # noqa: B008
@@ -114,8 +114,8 @@ def train(
 @with_settings(*KAFKA, "model", "engine")
 @files.with_reader(*files.LABELLED)
 def learn(
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     out: Out,
     sources: Annotated[
         list[Path] | None,
@@ -145,8 +145,8 @@ def learn(
 @with_settings("model", "engine")
 @files.with_reader(*files.LABELLED)
 def calibrate(
-    reader: "Reader",
-    settings: "Settings",
+    reader: Reader,
+    settings: Settings,
     sources: Sources,
     out: Out,
     review_share: Annotated[
@@ -168,7 +168,7 @@ def calibrate(
 @app.command()
 @files.with_reader()
 def papers(
-    reader: "Reader",
+    reader: Reader,
     data: Annotated[
         Path, typer.Argument(metavar="DIR", help="Holds SET/train.* and SET/test.* for each set.")
     ],
@@ -187,7 +187,7 @@ def papers(
     print(tables(runs))
 
 
-def _written(bundle: "Bundle") -> None:
+def _written(bundle: Bundle) -> None:
     thresholds = bundle.manifest.policy
     flag, review = ("never" if at > 1 else f"from {at:.3f}" for at in (thresholds.flag, thresholds.review))
     files.warn(f"Wrote {bundle.folder}: flag {flag}, review {review}; {thresholds.method}")

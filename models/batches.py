@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     def size(self) -> int:
         return len(self.inputs[0])
 
-    def split(self, size: int) -> list["Batch"]:
+    def split(self, size: int) -> list[Batch]:
         pieces = zip(*(sliced(array, size) for array in self.inputs), strict=True)
         return [Batch(self.tower, inputs) for inputs in pieces]
 

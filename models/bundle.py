@@ -73,7 +73,7 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, model: str | Path) -> "Bundle":
+    def open(cls, model: str | Path) -> Bundle:
         """Open a shipped model by name, or a folder. No weights are read yet."""
         shipped = sorted(path.parent.name for path in SHIPPED.glob(f"*/{MANIFEST}"))
         folder = SHIPPED / model if model in shipped else Path(model).expanduser()
@@ -93,7 +93,7 @@ class Bundle:
             raise BundleError(f"{folder / MANIFEST} is damaged: {cause}") from None
 
     @classmethod
-    def write(cls, folder: Path, manifest: Manifest, parts: Mapping[str, Weights]) -> "Bundle":
+    def write(cls, folder: Path, manifest: Manifest, parts: Mapping[str, Weights]) -> Bundle:
         """Write the weights and then the manifest, each moved into place whole."""
         folder.mkdir(parents=True, exist_ok=True)
         files = {f"{part}.safetensors": serialise(weights) for part, weights in parts.items()}

@@ -38,7 +38,7 @@ class Classifier:
         self.batch_size = 16
 
     @classmethod
-    def load(cls, model: str = "default", *, engine: str = "auto", may_flag: bool = True) -> "Classifier":
+    def load(cls, model: str = "default", *, engine: str = "auto", may_flag: bool = True) -> Classifier:
         """Open a shipped model by name, or a bundle's folder, and warm it."""
         from veristream.models.loading import load_scorer  # slow, so a worker overlaps it with connecting
 

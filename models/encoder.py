@@ -160,7 +160,7 @@ class DualEncoder(nn.Module):
         self.eval()
 
     @classmethod
-    def merged(cls, spec: EncoderSpec, weights: Weights) -> "DualEncoder":
+    def merged(cls, spec: EncoderSpec, weights: Weights) -> DualEncoder:
         """Load for serving: the adapter is added into the base weights, and costs nothing."""
         encoder = cls(spec)
         restore(encoder, weights)

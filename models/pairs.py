@@ -39,7 +39,7 @@ class Reading:
     degraded: list[Degraded] = field(default_factory=list)
 
     @classmethod
-    def of(cls, sample: Sample, windows: Windows, suspicion: Suspicion | None, body: bool) -> "Reading":
+    def of(cls, sample: Sample, windows: Windows, suspicion: Suspicion | None, body: bool) -> Reading:
         """Without a headline, the body is the text too."""
         (text, text_cut), (article, body_cut) = clean_part(sample.post.text), clean_part(sample.post.body)
         text, article = squeeze(text), squeeze(article)
@@ -130,7 +130,7 @@ class Pairs:
 
 
 def unit(vectors: Floats) -> Floats:
-    result: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+    result: Floats = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
     return result
 
 

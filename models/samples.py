@@ -22,7 +22,7 @@ class Picture:
     later: tuple[NDArray[np.uint8], ...] = ()  # a few more frames, if it is an animation
 
     @property
-    def frames(self) -> list["Picture"]:
+    def frames(self) -> list[Picture]:
         """Each as a picture. A later one's key is the file's, `#` and a number."""
         return [self, *(Picture(f"{self.key}#{number}", one) for number, one in enumerate(self.later, 1))]
 

@@ -20,7 +20,7 @@ class Hardware:
     dtype: torch.dtype
 
     @classmethod
-    def choose(cls, engine: str = "auto") -> "Hardware":
+    def choose(cls, engine: str = "auto") -> Hardware:
         """CUDA if there is any, and half precision where it is native: emulated bf16 is 7 times slower."""
         if engine == "reference":
             return cls(torch.device("cpu"), torch.float32)

@@ -210,7 +210,7 @@ class FeedbackHandler:
             return
         except PostError as refusal:
             error = refusal
-        except (ServiceError, KafkaError):
+        except ServiceError, KafkaError:
             raise
         except Exception as bug:
             log.exception("The label at %s:%s failed", message.partition, message.offset)

@@ -22,9 +22,7 @@ LABELS = {"fake": "marked it as false", "real": "marked it as not false", None: 
 DECISIONS = {"flag": "Flagged", "review": "Held for review", "allow": "Allowed"}
 
 
-async def verdicts_on(
-    settings: Settings, post_ids: Iterable[str], start: Start
-) -> AsyncGenerator[Verdict, None]:
+async def verdicts_on(settings: Settings, post_ids: Iterable[str], start: Start) -> AsyncGenerator[Verdict]:
     keys = {post_id.encode(errors="replace") for post_id in post_ids}
     async with TopicReader(settings, settings.topics.verdicts, start=start, until="end") as reader:
         async for records in reader:

@@ -1,19 +1,16 @@
 """How many posts may be in progress at once. The rest wait where they came from."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from veristream.pipeline.item import Item
 from veristream.pipeline.media.decoders import Sizes
-
-T = TypeVar("T", bound=Item)
 
 POSTS = 512  # not counting those that wait for an image's host
 MEMORY_BYTES = 128 * 2**20  # for the posts' texts, inline images and pixels. Downloads have their own
 ITEM_BYTES = 4096
 
 
-class Backlog(Generic[T]):
+class Backlog[T: Item]:
     """A post is in it from when it is read until its answer has left."""
 
     def __init__(self, sizes: Callable[[], Sizes], batch_size: int) -> None:

@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Generic, Self, cast
+from typing import Self, cast
 
 from veristream.events import Verdict
 from veristream.models.images import Size
-from veristream.pipeline.backlog import Backlog, T
+from veristream.pipeline.backlog import Backlog
 from veristream.pipeline.item import Item
 from veristream.pipeline.runners import Outlets, Timing, WaitingRunner, runner
 from veristream.pipeline.stage import Resources, Stage
 from veristream.pipeline.stages import PREPARING, STAGES
 
 
-class Pipeline(Generic[T]):
+class Pipeline[T: Item]:
     """The stages overlap, and posts finish in any order. Use it on the event loop.
 
     async with Pipeline(Resources(media, classifier)) as pipeline:

@@ -7,15 +7,15 @@ from itertools import takewhile
 from more_itertools import constrained_batches
 
 from veristream.models.images import Size
-from veristream.pipeline.backlog import T
 from veristream.pipeline.core import Pipeline
+from veristream.pipeline.item import Item
 from veristream.pipeline.stage import Resources, Stage
 from veristream.pipeline.tasks import BackgroundLoop
 
 STEP_POSTS, STEP_BYTES = 32, 4 * 2**20  # handed over at a time
 
 
-def in_order(
+def in_order[T: Item](
     items: Iterable[T],
     resources: Resources,
     sizes: Iterable[Size] = (),

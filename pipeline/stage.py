@@ -23,9 +23,9 @@ class Resources:
 
     media: MediaLoader
     classifier: Classifier | None = None
-    profiles: "ProfileCache | None" = None
-    known: "KnownPosts | None" = None
-    matcher: "Matcher | None" = None
+    profiles: ProfileCache | None = None
+    known: KnownPosts | None = None
+    matcher: Matcher | None = None
     ocr: OcrSettings = field(default_factory=OcrSettings)
 
 

@@ -5,12 +5,11 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from veristream.errors import ServiceError
 
-T = TypeVar("T")
-Work = Coroutine[Any, Any, T]
+type Work[T] = Coroutine[Any, Any, T]
 
 SETTLE_SECONDS = 4
 
@@ -26,7 +25,7 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
         raise first from first.__cause__
 
 
-async def together(works: Iterable[Work[T]]) -> list[T]:
+async def together[T](works: Iterable[Work[T]]) -> list[T]:
     """Return all the results in order. The first failure cancels the rest."""
     async with task_group() as group:
         tasks = [group.create_task(work) for work in works]
@@ -65,7 +64,7 @@ async def in_background(
             work.close()  # one that was cancelled before it began
 
 
-def run_loop(main: Work[T]) -> T:
+def run_loop[T](main: Work[T]) -> T:
     """As `asyncio.run`, but on uvloop, and without waiting for tasks that wait for a lost broker."""
     if sys.platform == "win32":
         return asyncio.run(main)
@@ -89,7 +88,7 @@ class BackgroundLoop:
         self._thread = threading.Thread(target=self.loop.run_forever, name="veristream-loop", daemon=True)
         self._thread.start()
 
-    def wait(self, work: Work[T]) -> T:
+    def wait[T](self, work: Work[T]) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self.loop)
         try:
             return future.result()

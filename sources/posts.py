@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from veristream import limits
@@ -13,7 +13,6 @@ from veristream.errors import PostError
 from veristream.events import Author, Image, Post
 from veristream.sources import values
 
-T = TypeVar("T")
 Faults = dict[Degraded, str]  # each with its cause in words
 
 _PROFILE: dict[str, Callable[[object], object]] = {
@@ -77,7 +76,7 @@ def read_author(value: object, faults: Faults) -> Author | None:
     return Author.model_validate(profile) if profile else None
 
 
-def required(record: Mapping[str, Any], name: str, read: Callable[[object], T]) -> T:
+def required[T](record: Mapping[str, Any], name: str, read: Callable[[object], T]) -> T:
     value = record.get(name)
     if value is None:
         raise PostError(Failure(f"missing_{name}"), f"{name} is missing")
@@ -87,7 +86,7 @@ def required(record: Mapping[str, Any], name: str, read: Callable[[object], T]) 
         raise PostError(Failure(f"invalid_{name}"), f"{name} is {error}") from None
 
 
-def _optional(value: object, name: str, read: Callable[[object], T], faults: Faults) -> T | None:
+def _optional[T](value: object, name: str, read: Callable[[object], T], faults: Faults) -> T | None:
     if values.absent(value):
         return None
     try:

@@ -13,7 +13,7 @@ import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
-from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from aiokafka import ConsumerRecord
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -29,7 +29,6 @@ from veristream.stream.kafka.reader import Start, TopicReader, Until
 from veristream.stream.kafka.records import RUN, RUN_BYTES, Record, encode, run_of
 from veristream.stream.kafka.topics import message_limit, require_topics
 
-T = TypeVar("T")
 Event = BaseModel | Mapping[str, Any]
 PostLike = Post | Mapping[str, Any]
 OnError = Callable[[InputError], None] | None
@@ -47,11 +46,11 @@ class Range(TypedDict, total=False):
     group: str | None
 
 
-class Feed(Generic[T]):
+class Feed[T]:
     """Events for `async for`. Enter it with `async with` to fix its start before you send."""
 
     def __init__(
-        self, reader: TopicReader, kind: Any, opened: set["Feed[Any]"], run: bytes | None = None
+        self, reader: TopicReader, kind: Any, opened: set[Feed[Any]], run: bytes | None = None
     ) -> None:
         self._reader, self._kind, self._opened, self._run = reader, TypeAdapter[T](kind), opened, run
 
@@ -66,12 +65,12 @@ class Feed(Generic[T]):
             self._opened.remove(self)
             await self._reader.__aexit__()
 
-    async def __aiter__(self) -> AsyncGenerator[T, None]:
+    async def __aiter__(self) -> AsyncGenerator[T]:
         async for events in self.batches():
             for event in events:
                 yield event
 
-    async def batches(self) -> AsyncGenerator[list[T], None]:
+    async def batches(self) -> AsyncGenerator[list[T]]:
         async with self:
             async for records in self._reader:
                 yield [event for record in records if (event := self._event(record)) is not None]
@@ -309,7 +308,7 @@ class Client:
             self._wait(self._client._confirm(sending))
         return sending.count
 
-    def _iterate(self, feed: Feed[T]) -> Iterator[T]:
+    def _iterate[T](self, feed: Feed[T]) -> Iterator[T]:
         self._wait(feed.__aenter__())
         batches = feed.batches()
 

@@ -231,7 +231,7 @@ class Chaos:
 def _succeeds(attempt, *arguments, **options):
     try:
         return attempt(*arguments, **options) is not False
-    except (KafkaError, ServiceError, OSError):
+    except KafkaError, ServiceError, OSError:
         return False
 
 

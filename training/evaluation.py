@@ -4,7 +4,7 @@ import heapq
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import Any, TypeVar
+from typing import Any
 
 from more_itertools import chunked
 
@@ -20,11 +20,10 @@ from veristream.training.predictions import Predictions
 from veristream.training.rows import Row
 from veristream.training.slices import Slices
 
-T = TypeVar("T")
 MISTAKES_KEPT = 12  # of each kind
 
 
-def scored(samples: Iterable[tuple[T, Sample]], classifier: Classifier) -> Iterator[tuple[T, Verdict]]:
+def scored[T](samples: Iterable[tuple[T, Sample]], classifier: Classifier) -> Iterator[tuple[T, Verdict]]:
     """Yield each row with the model's verdict on its prepared sample, in order, a batch at a time."""
     for batch in chunked(samples, classifier.batch_size):
         verdicts = classifier.classify([sample for _, sample in batch])

@@ -22,7 +22,7 @@ class Predictions:
 
     @classmethod
     @contextmanager
-    def open(cls, path: Path) -> Iterator["Predictions"]:
+    def open(cls, path: Path) -> Iterator[Predictions]:
         """The name's ending gives the format."""
         suffix = path.suffix.lower()
         if suffix == ".parquet":

@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
-T = TypeVar("T")
 LOG_SECONDS = 30
 
 _console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -17,7 +15,7 @@ def say(message: str) -> None:
     _console.print(message)
 
 
-def progress(items: Iterable[T], what: str, total: int) -> Iterator[T]:
+def progress[T](items: Iterable[T], what: str, total: int) -> Iterator[T]:
     if _console.is_terminal:
         yield from track(items, what, total, console=_console, transient=True)
         return

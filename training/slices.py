@@ -1,7 +1,7 @@
 """An evaluation for each value of a column."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from veristream.errors import InputError
 from veristream.events import Verdict
@@ -9,8 +9,6 @@ from veristream.sources import values
 from veristream.sources.field_map import lookup
 from veristream.training.loaders.tables import column_name
 from veristream.training.rows import Row
-
-T = TypeVar("T")
 
 MOST = 200  # values of one column
 VALUE_CHARS = 80
@@ -24,7 +22,7 @@ _DERIVED: dict[str, Callable[[Row, Verdict], object]] = {
 }
 
 
-class Slices(Generic[T]):
+class Slices[T]:
     """`new` makes what gathers one slice's rows. Values that differ only in letter case share a slice."""
 
     def __init__(self, columns: Sequence[str], new: Callable[[], T]) -> None:

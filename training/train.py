@@ -43,7 +43,7 @@ class Encoder:
     seen: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "Encoder":
+    def of(cls, bundle: Bundle) -> Encoder:
         assert bundle.manifest.encoder
         return cls(bundle.manifest.encoder, bundle.weights("encoder"), bundle.hashes("encoder"))
 

@@ -53,6 +53,6 @@ class Settings(
                 problem = "must be earliest, latest, a time or a span such as 2h"
             raise SettingsError(name + problem.removeprefix("Value error, ")) from None
 
-    def replace(self, **changes: Any) -> "Settings":
+    def replace(self, **changes: Any) -> Settings:
         """Return a checked copy with some values changed."""
         return Settings(**{name: getattr(self, name) for name in self.model_fields_set} | changes)

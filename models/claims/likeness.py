@@ -35,7 +35,7 @@ class ClaimText(NamedTuple):
     all: Grams
 
     @classmethod
-    def of(cls, claim: str, title: str) -> "ClaimText":
+    def of(cls, claim: str, title: str) -> ClaimText:
         own, heading = (_lead(sentences(text[: 4 * CLAIM_CHARS])) for text in (claim, title))
         both, stated = tuple(dict.fromkeys(own + heading)), " ".join(own or heading)
         found = grams(stated)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -34,7 +34,6 @@ from veristream.models.cores import usable_cores
 from veristream.models.engines.choice import quantises, torch_engine
 from veristream.models.engines.prepared import open_graph, prepared
 
-T = TypeVar("T", bound=Hashable)
 Role = Literal["encoder", "ranker", "entailment"]
 Sequences = Sequence[list[int]]
 
@@ -66,14 +65,14 @@ class Blueprint:
         what = orjson.dumps([self.role, *self.base]).decode()
         return prepared(self.key, self.base.name, "veristream.models.claims.export", what, self.adapter)
 
-    def open(self, engine: str) -> "Network[Any]":
+    def open(self, engine: str) -> Network[Any]:
         """There is one in a process, so a post is encoded once for the model and the matcher."""
         name = self.key, "int8" if quantises(engine) else engine
         with _opening:
             return _open.get(name) or _open.setdefault(name, Network(self, name[1]))
 
 
-class Network(Generic[T]):
+class Network[T: Hashable]:
     """The encoder takes a text's sentences. The others take a passage and a claim."""
 
     def __init__(self, blueprint: Blueprint, engine: str) -> None:

@@ -34,7 +34,7 @@ def open_engine(spec: EncoderSpec, weights: Weights, name: str = "auto") -> Engi
     return torch_engine(DualEncoder.merged(spec, weights), name)
 
 
-def torch_engine(towers: "nn.Module", name: str) -> Engine:
+def torch_engine(towers: nn.Module, name: str) -> Engine:
     from veristream.models.engines.cuda import CudaEngine
     from veristream.models.engines.plain import PlainEngine
     from veristream.models.tensors import Hardware

@@ -34,7 +34,7 @@ class Inputs:
     @classmethod
     def of(
         cls, posts: Sequence[PostReading], scores: Sequence[Score], embeddings: Embeddings, meanings: Meanings
-    ) -> "Inputs":
+    ) -> Inputs:
         encoded = meanings.of(text for post in posts for text in post.to_encode(parts=False))
         wholes = [next(post.excerpts(encoded)) for post in posts]
         images, _ = embeddings.of((picture for post in posts for picture in post.sample.pictures), [])

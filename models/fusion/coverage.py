@@ -45,7 +45,7 @@ class Coverage(BaseModel, frozen=True):
     cells: list[str]
 
     @classmethod
-    def of(cls, rows: Iterable[tuple[str, bool]]) -> "Coverage":
+    def of(cls, rows: Iterable[tuple[str, bool]]) -> Coverage:
         """From each training row's cell, and whether it is a fake."""
         counts = Counter(rows)
         needed = {

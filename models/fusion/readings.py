@@ -43,7 +43,7 @@ class Passage(NamedTuple):
     rows: slice = slice(None)  # the passage's own sentences among those
 
     @classmethod
-    def of(cls, sentences: list[str], lead: int = TEXT_LEAD) -> "Passage":
+    def of(cls, sentences: list[str], lead: int = TEXT_LEAD) -> Passage:
         return cls(" ".join(_first(sentences, COUNTED_CHARS)), _first(sentences, lead))
 
 

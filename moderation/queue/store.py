@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Concatenate, Self
 
 from filelock import FileLock, Timeout
 
@@ -15,8 +15,6 @@ from veristream.errors import ServiceError, SettingsError
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Db = sqlite3.Connection
 
 FORMAT = 1
@@ -49,7 +47,7 @@ class Store:
         self._thread.shutdown()
         self._lock.release()
 
-    async def run(self, work: Callable[Concatenate[Db, P], T], *args: P.args, **named: P.kwargs) -> T:
+    async def run[**P, T](self, work: Callable[Concatenate[Db, P], T], *args: P.args, **named: P.kwargs) -> T:
         def transaction() -> T:
             try:
                 with self._db:

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TypeVar
 
 from aiokafka import ConsumerRecord
 from pydantic import BaseModel, ValidationError
@@ -28,7 +27,6 @@ from veristream.stream.kafka.records import flagged_record, source_of
 
 log = logging.getLogger(__name__)
 
-E = TypeVar("E", bound=BaseModel)
 Filing = Callable[[Db], None]
 
 SWEEP_SECONDS = 3600
@@ -181,7 +179,7 @@ def _offsets(db: Db, topic: str) -> dict[int, int]:
     return dict(map(tuple, db.execute("SELECT partition, next FROM offsets WHERE topic = ?", [topic])))
 
 
-def _events(kind: type[E], records: list[ConsumerRecord]) -> Iterator[E]:
+def _events[E: BaseModel](kind: type[E], records: list[ConsumerRecord]) -> Iterator[E]:
     for record in records:
         with suppress(ValidationError):
             yield kind.model_validate_json(record.value or b"")

@@ -41,7 +41,7 @@ class Claim:
     publisher: str | None = None
 
     @classmethod
-    def of(cls, check: FactCheck) -> "Claim":
+    def of(cls, check: FactCheck) -> Claim:
         rating, publisher = (words and sys.intern(words) for words in (check.rating, check.publisher))
         claim, title = check.claim or "", check.title or ""
         return cls(check.id, claim, title, check.truth or "unrated", rating, check.url, publisher)

@@ -42,7 +42,7 @@ class Part(NamedTuple):
     reading: PostText
     comment: str  # how the author's own text begins, which may deny all the rest
 
-    def candidates(self, near: Nearby, letters: Letters) -> list["Candidate"]:
+    def candidates(self, near: Nearby, letters: Letters) -> list[Candidate]:
         runs, features = self.reading.compare(near.texts, near.vectors, letters)
         return [
             Candidate(claim, text, vector, self, run, figures)
@@ -73,7 +73,7 @@ class Candidate:
         """Without the title, which may state the debunk."""
         return self.passage, self.text.claim
 
-    def overlaps(self, other: "Candidate") -> bool:
+    def overlaps(self, other: Candidate) -> bool:
         return self.part is other.part and self.run[0] < other.run[1] and other.run[0] < self.run[1]
 
 

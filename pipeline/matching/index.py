@@ -3,12 +3,11 @@
 import hashlib
 import sys
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-T = TypeVar("T")
 Codes = NDArray[np.uint8]  # [n, 32]
 Neighbours = tuple[NDArray[Any], NDArray[Any]]  # distances, and rows
 
@@ -73,7 +72,7 @@ def nearest_codes(codes: Codes, known: Codes, count: int) -> NDArray[np.int64]:
     return _nearest(codes, known, count)
 
 
-class Index(Generic[T]):
+class Index[T]:
     """An exhaustive Hamming search, which needs no time to build and gives every worker the same answer."""
 
     def __init__(self, radius: int) -> None:

@@ -42,7 +42,7 @@ class KnownPost:
     tone: str = ""
     files: list[str] | None = None  # of a real post
     pictures: list[list[bytes]] = field(default_factory=list)
-    indexed: list[tuple[Index[tuple["KnownPost", bytes]], int]] = field(default_factory=list)
+    indexed: list[tuple[Index[tuple[KnownPost, bytes]], int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,7 @@ class _Child:
             requests.flush()
             reply: Reply = pickle.load(replies)
             return reply
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             self.close()
         if not self._started:
             raise ServiceError(f"A process to decode images ended at its start ({self.process.returncode})")

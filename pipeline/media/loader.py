@@ -40,7 +40,7 @@ class MediaLoader:
         *,
         files: DownloadCache | None = None,
         decoders: Decoders | None = None,
-        downloader: "Downloader | None" = None,
+        downloader: Downloader | None = None,
     ) -> None:
         self.decoders = decoders or Decoders()
         self._hosts, self._files, self._downloader = hosts, files, downloader
@@ -100,7 +100,7 @@ class MediaLoader:
         self._by_url[url, sizes] = decoded
         return decoded
 
-    def _open_downloads(self) -> "SharedDownloads":
+    def _open_downloads(self) -> SharedDownloads:
         """Only at the first URL, since aiohttp is slow to import."""
         if self._downloads is None:
             from veristream.pipeline.media.download import Downloader, FetchRules

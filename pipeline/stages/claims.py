@@ -44,7 +44,7 @@ class Claims(ComputingStage):
                 item.findings.append(Finding(Reason.TEXT_OF_KNOWN_FAKE, "review", basis=(known,)))
 
 
-def cited(match: "ClaimMatch", matches: list["ClaimMatch"], item: Item) -> Finding:
+def cited(match: ClaimMatch, matches: list[ClaimMatch], item: Item) -> Finding:
     claim, place, stance = match.candidate.claim, match.candidate.part.place, match.stance
     if place == "quoted" and stance == "asserts" and (item.post.text or item.post.body):
         stance = "unclear"  # people quote to mock as often as to agree

@@ -57,7 +57,7 @@ class PictureWords(ComputingStage):
             item.picture_words = "\n".join(dict.fromkeys(words[key] for key in own)).strip()
 
     @cached_property
-    def _ocr(self) -> "Ocr":
+    def _ocr(self) -> Ocr:
         from veristream.models.claims.ocr import Ocr
 
         return Ocr([Path(name) for name in self.resources.ocr.ocr_models])

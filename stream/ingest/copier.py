@@ -105,7 +105,7 @@ class Copier:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LAST_PAUSE)
 
-    def _connect(self, session: aiohttp.ClientSession) -> AsyncGenerator[bytes, None]:
+    def _connect(self, session: aiohttp.ClientSession) -> AsyncGenerator[bytes]:
         if self._settings.platform == "mastodon":
             return streams.mastodon(session, self._url, self._settings.mastodon_token)
         return streams.bluesky(

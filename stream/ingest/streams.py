@@ -33,7 +33,7 @@ def address(platform: str, given: str | None) -> URL:
     raise SettingsError("The stream's URL must be ws, wss, http or https, and name a host")
 
 
-def bluesky(session: aiohttp.ClientSession, url: URL, cursor: int | None) -> AsyncGenerator[bytes, None]:
+def bluesky(session: aiohttp.ClientSession, url: URL, cursor: int | None) -> AsyncGenerator[bytes]:
     """`cursor` is in microseconds. Without one, the stream begins now."""
     if url.path == "/":
         url = url.with_path("/subscribe", keep_query=True)
@@ -44,7 +44,7 @@ def bluesky(session: aiohttp.ClientSession, url: URL, cursor: int | None) -> Asy
 
 async def mastodon(
     session: aiohttp.ClientSession, url: URL, token: SecretStr | None
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     """`url` is a server, for its public timeline, or one of its streams."""
     headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
     if url.path == "/" and url.scheme.startswith("http"):
@@ -70,7 +70,7 @@ async def _streaming_host(session: aiohttp.ClientSession, server: URL) -> URL:
 
 async def _websocket(
     session: aiohttp.ClientSession, url: URL, headers: dict[str, str]
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     async with session.ws_connect(
         url, headers=headers, heartbeat=PING_SECONDS, max_msg_size=limits.MESSAGE_BYTES
     ) as socket:
@@ -82,7 +82,7 @@ async def _websocket(
 
 async def _server_sent(
     session: aiohttp.ClientSession, url: URL, headers: dict[str, str]
-) -> AsyncGenerator[bytes, None]:
+) -> AsyncGenerator[bytes]:
     """Each event in the shape that the WebSocket gives it."""
     async with session.get(url, headers=headers, raise_for_status=True) as answer:
         name, data = "", list[str]()

@@ -1,4 +1,4 @@
-"""Mends aiokafka 0.14 in place, since it builds these classes itself. Importing this module applies them."""
+"""Mends aiokafka 0.15 in place, since it builds these classes itself. Importing this module applies them."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -13,7 +13,7 @@ Four things differ from a stock app:
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import faust
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, OffsetAndMetadata, TopicPartition
@@ -33,7 +33,6 @@ from veristream.stream.kafka.connections import kafka_errors
 from veristream.stream.kafka.ledger import Ledger
 from veristream.stream.kafka.reader import new_consumer
 
-T = TypeVar("T")
 DAY_MS = 86_400_000
 FAUST_LOG = logging.getLogger("faust")  # a subclass would log as one of our modules
 
@@ -69,7 +68,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
     Worker = _DaemonThread
     logger = FAUST_LOG
-    app: "PostsApp"
+    app: PostsApp
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,7 +111,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
 
 class _Consumer(driver.Consumer):
     logger = FAUST_LOG
-    app: "PostsApp"
+    app: PostsApp
     _thread: _ConsumerThread
 
     def _new_consumer_thread(self) -> _ConsumerThread:
@@ -199,7 +198,7 @@ class PostsApp(faust.App):
             if not self._failure.done():
                 self._failure.set_result(error)
 
-    async def in_thread(self, work: Coroutine[Any, Any, T]) -> T:
+    async def in_thread[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Faust's own queue to the consumer's thread has two places, and cannot cancel."""
         return await asyncio.wrap_future(
             asyncio.run_coroutine_threadsafe(work, self.consumer._thread.thread_loop)
@@ -224,7 +223,7 @@ class PostsApp(faust.App):
         """Return False if the group has moved on. Faust's own commit would crash the app."""
         try:
             await self.in_thread(self._kafka.commit({self._tp(n): offset for n, offset in offsets.items()}))
-        except (CommitFailedError, IllegalStateError):
+        except CommitFailedError, IllegalStateError:
             return False
         return True
 

@@ -17,7 +17,7 @@ class CommitMetadata(BaseModel):
     deaths_alone: int = 0
 
     @classmethod
-    def inherit(cls, stored: str, offset: int) -> "CommitMetadata":
+    def inherit(cls, stored: str, offset: int) -> CommitMetadata:
         """Take over from the last holder. Another program's metadata counts as none."""
         try:
             metadata = cls.model_validate_json(stored)

@@ -24,7 +24,7 @@ POLL_MS = 200
 
 
 class _Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    """aiokafka 0.14 ignores the error of a whole OffsetFetch response. While a coordinator moves, a group
+    """aiokafka 0.15 ignores the error of a whole OffsetFetch response. While a coordinator moves, a group
     would seem to have no offsets, and would start again at the earliest or skip to the latest.
     """
 

@@ -94,7 +94,7 @@ async def topic_config(settings: KafkaSettings, topic: str, name: str) -> str | 
         async with admin(settings) as client:
             try:
                 [response] = await client.describe_configs([resource])
-            except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):  # as on Event Hubs
+            except errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError:  # as on Event Hubs
                 return None
     entries = response.to_object()["resources"][0]["config_entries"]
     return str(entries[0]["config_value"]) if entries else None

@@ -138,7 +138,7 @@ def _blaming_disk(folder: Path) -> Iterator[None]:
     """A server's last words on a full disk seldom mention it, and its log may not get them at all."""
     try:
         yield
-    except (ServiceError, OSError):
+    except ServiceError, OSError:
         if folder.is_dir():
             disk.explain_full_disk(folder)
         raise

@@ -31,7 +31,6 @@ def test_everything_that_we_override_is_still_there(ours, theirs, added):
 
 
 async def test_the_app_builds_our_transport():
-    """With aiokafka 0.15, this is the first step that fails."""
     app = faust_app.PostsApp(Settings(), member=None)
     assert isinstance(app.transport, faust_app._Transport)
     assert {"_new_transport", "_create_directories", "_fetcher", "consumer_generation_id"} <= {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import orjson
@@ -21,7 +21,6 @@ from veristream.training.claims.data import LISTED, Data, Row, Share, share
 from veristream.training.claims.stance import StancePair
 from veristream.training.progress import progress
 
-T = TypeVar("T")
 Kind = Literal["checkthat", "claimnorm", "framed", "ordinary", "true news", "article", "padded"]
 
 FOLDS = 5
@@ -148,5 +147,5 @@ def _framed(checks: list[Row]) -> Iterator[ClaimExample]:
                     yield ClaimExample(post, "framed", text, [row["id"]], stance)
 
 
-def _drawn(rows: list[T]) -> list[T]:
+def _drawn[T](rows: list[T]) -> list[T]:
     return [rows[number] for number in np.random.default_rng(0).permutation(len(rows))]

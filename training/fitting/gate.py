@@ -23,7 +23,7 @@ def fit_gates(
     features: Features, fake: Mask, kind: Indices, fold: Indices, share: Floats, seed: int
 ) -> tuple[list[Weights], Floats]:
     """Return a gate without each fold, one with all, and out-of-fold shares: [inputs, pairs, kinds]."""
-    kinds, count = kind.max() + 1, fold.max() + 2
+    kinds, count = int(kind.max()) + 1, int(fold.max()) + 2
     shares = np.ones((8, len(kind), kinds), np.float32)
     if kinds == 1:
         even = {

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +15,12 @@ from torch import Tensor, nn
 from veristream.models.tensors import Hardware, learned
 from veristream.training.progress import progress, say
 
-T = TypeVar("T")
 SAVE_SECONDS = 30
 PATIENCE = 2  # epochs without a better validation loss
 
 
 @dataclass
-class Loop(Generic[T]):
+class Loop[T]:
     """`batches` draws one epoch's steps, `loss` scores a step, and `validate` returns a loss to stop by."""
 
     network: nn.Module
@@ -98,5 +97,5 @@ def _stalled(losses: list[float]) -> bool:
     return bool(losses) and len(losses) - 1 - int(np.argmin(losses)) >= PATIENCE
 
 
-def shuffled(items: Sequence[T], size: int, random: np.random.Generator) -> list[list[T]]:
+def shuffled[T](items: Sequence[T], size: int, random: np.random.Generator) -> list[list[T]]:
     return list(chunked((items[index] for index in random.permutation(len(items))), size))

@@ -104,7 +104,7 @@ def _structure(cell: str) -> Any:
         for read in (json.loads, ast.literal_eval) if len(cell) <= _LITERAL_CHARS else (json.loads,):
             try:
                 return read(cell)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
                 continue
     return cell
 

@@ -120,7 +120,7 @@ class FactCheckReader:
 @contextmanager
 def matching(
     checks: Mapping[str, FactCheck], engine: str, say: Callable[[str], None]
-) -> Iterator["Matcher | None"]:
+) -> Iterator[Matcher | None]:
     """A matcher that has indexed all of them, or None if there are none."""
     if not checks:
         yield None

@@ -111,7 +111,7 @@ class Reader:
         self,
         rows: Iterable[Row],
         classifier: Classifier,
-        matcher: "Matcher | None" = None,
+        matcher: Matcher | None = None,
         ocr: OcrSettings | None = None,
     ) -> Iterator[tuple[Row, Item, Verdict]]:
         """Run the rows through every stage, and yield them in order. One without a verdict is a bad line."""
@@ -120,7 +120,7 @@ class Reader:
             yield item.row, item, item.verdict
 
     def nearest(
-        self, rows: Iterable[Row], matcher: "Matcher", count: int, ocr: OcrSettings | None = None
+        self, rows: Iterable[Row], matcher: Matcher, count: int, ocr: OcrSettings | None = None
     ) -> Iterator[tuple[Row, list[str]]]:
         """Yield each row with the ids of its nearest fact-checks."""
         for items in chunked(self._run(rows, self._resources(None, matcher, ocr), stages=READING), 64):
@@ -150,7 +150,7 @@ class Reader:
     def _resources(
         self,
         classifier: Classifier | None = None,
-        matcher: "Matcher | None" = None,
+        matcher: Matcher | None = None,
         ocr: OcrSettings | None = None,
     ) -> Resources:
         media = MediaLoader(self._image_hosts, files=DownloadCache(self._cache))

@@ -49,7 +49,7 @@ class Table:
     lines: Iterator[Line]
 
     @classmethod
-    def find(cls, path: Path, lines: Iterator[Line], known: Collection[str]) -> "Table":
+    def find(cls, path: Path, lines: Iterator[Line], known: Collection[str]) -> Table:
         """Take for the header the line, and for the separator the mark, that give the most known names."""
         csv.field_size_limit(limits.LINE_CHARS)
         head = list(islice(lines, HEADER_WITHIN))
@@ -96,7 +96,7 @@ class Table:
 
     def _is_header(self, cells: list[str]) -> bool:
         names = (column_name(cell[:200]) for cell in cells)
-        return len(cells) == len(self.columns) > 1 and all(map(str.__eq__, names, self.columns))
+        return len(cells) == len(self.columns) > 1 and all(map(str.__eq__, names, self.columns, strict=True))
 
     def _plain(self, line: str) -> list[str]:
         return line.rstrip("\n").split(self.separator)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO, TypeVar, cast
+from typing import Any, TextIO, cast
 
 from veristream import limits
 from veristream.errors import InputError, PostError
@@ -20,7 +20,6 @@ from veristream.sources.json_codec import Fields, load_object
 from veristream.sources.parser import Parser
 from veristream.sources.platforms import recognised
 
-T = TypeVar("T")
 Line = tuple[int, str]
 
 _UNDECODED = re.compile("[\udc80-\udcff]")  # as `surrogateescape` leaves a byte
@@ -110,7 +109,7 @@ def json_lines(lines: Iterable[Line], parser: Parser) -> Iterator[RawRow]:
         yield from raw_rows(number, parser.records, line.encode())
 
 
-def raw_rows(line: int, split: Callable[[T], list[Fields]], entry: T) -> list[RawRow]:
+def raw_rows[T](line: int, split: Callable[[T], list[Fields]], entry: T) -> list[RawRow]:
     """A row for each post in an entry, or one that says why there is none."""
     try:
         return [RawRow(line, values) for values in split(entry)] or [RawRow(line, no_post=True)]

@@ -43,7 +43,7 @@ class Result(BaseModel):
     cpu_seconds: float = 0  # of training
 
     @classmethod
-    def of(cls, rows: list[Example], scores: list[float]) -> "Result":
+    def of(cls, rows: list[Example], scores: list[float]) -> Result:
         return cls(fake=[one.fake for one in rows], groups=[one.group for one in rows], scores=scores)
 
 
