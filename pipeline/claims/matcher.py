@@ -30,7 +30,8 @@ from veristream.pipeline.matching.tone import CLAIM_WORDS, telling_words
 LEAD_CHARS = 1200  # of a text, which are always encoded
 SPOTS = 4  # sentences past those that are encoded too, with their neighbours: those nearest by letters
 RANKED, JUDGED = 4, 3  # pairs, at most, for a post and a list
-SEARCHED = 8  # pairs that are ranked in a search, which has no threshold
+# In a search, which has no threshold: the claims that each method retrieves, and the pairs that are ranked.
+RETRIEVED, SEARCHED = 12, 8
 RUNS = 48  # that one thread retrieves for at a time
 BEHIND = 2.5  # in log-odds: a pair so far behind the best one of its passage goes no further
 
@@ -152,11 +153,12 @@ class Matcher:
 
     def nearest(self, items: Sequence[Item], count: int) -> list[list[str]]:
         """The ids of each post's nearest fact-checks, best first, however far they are."""
-        gated = [*map(self._gated, self.candidates(self.checks, self.read(items, small_talk=True), count))]
-        ranked = self._ranked([own[:SEARCHED] for own in gated])
+        posts = self.read(items, small_talk=True)
+        orders = [*map(self._gated, self.candidates(self.checks, posts, max(count, RETRIEVED)))]
+        ranked = self._ranked([own[:SEARCHED] for own in orders])
         return [
             [one.claim.id for _, one in first + own[SEARCHED:]][:count]
-            for first, own in zip(ranked, gated, strict=True)
+            for first, own in zip(ranked, orders, strict=True)
         ]
 
     def _gated(self, candidates: list[Candidate]) -> Order:
