@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import weakref
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -26,7 +27,8 @@ RANGE_PICTURES, RANGE_POSTS = 48, 96
 
 class FeatureStore:
     def __init__(self, name: str) -> None:
-        self._db = sqlite3.connect(cache_path("features") / f"{name}.db", timeout=60)
+        self._db = sqlite3.connect(cache_path("features") / f"{name}.db", timeout=60, check_same_thread=False)
+        weakref.finalize(self, self._db.close)  # on whichever thread collects it
         self._db.execute("create table if not exists vectors (key text primary key, value blob)")
 
     def get(self, key: str) -> Floats | None:
