@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from urllib.error import HTTPError
 
 import orjson
 from aiokafka import AIOKafkaProducer
@@ -22,6 +23,17 @@ CHEAP = Path(__file__).with_name("cheap.py")
 PATIENCE = 90  # seconds; tests share their machine
 DEFAULT_SIZE_LIMIT = {"message.max.bytes": 1_048_588}  # Kafka's own, where `up` raises it
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def fetched(url, timeout=5):
+    """The body of a successful answer, else None."""
+    try:
+        with _direct.open(url, timeout=timeout) as answer:
+            return answer.read().decode()
+    except HTTPError as refusal:
+        return refusal.close()
+    except OSError:
+        return None
 
 
 def wait_for(condition, timeout=PATIENCE):
@@ -60,12 +72,7 @@ class CheapWorker(Process):
         return self.log.read_text()
 
     def get(self, path):
-        """The body of a successful answer, else None."""
-        try:
-            with _direct.open(f"http://{self.address}{path}", timeout=5) as answer:
-                return answer.read().decode()
-        except OSError:
-            return None
+        return fetched(f"http://{self.address}{path}")
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""

@@ -3,14 +3,14 @@
 import hashlib
 import ssl
 import tarfile
-import urllib.request
 from base64 import b64encode
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import aiohttp
 import trustme
 from aiohttp import web
 from filelock import FileLock
+from harness import fetched
 from jgo.maven import MavenContext
 
 from veristream.paths import cache_path
@@ -20,7 +20,6 @@ from veristream.stream.local import Process, free_port, programs
 VERSION = "2.3.1.Final"
 SHA256 = "be3a1b4358cf0e4a1b11a8a4dca04ea9c25f575fb70a9fc93d3f2df0f8fbbfd8"
 API = "/apis/ccompat/v6"
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _jar():
@@ -52,13 +51,9 @@ def apicurio(folder):
     ]
     server, url = Process("Apicurio", command, folder / "log", env={}), f"http://127.0.0.1:{port}{API}"
 
-    def answers():
-        with suppress(OSError), _direct.open(f"{url}/subjects", timeout=30):
-            return True
-
     try:
         server.launch()
-        server.wait_until(answers)
+        server.wait_until(lambda: bool(fetched(f"{url}/subjects", timeout=30)))
         yield url
     finally:
         server.kill()

@@ -3,7 +3,6 @@ import re
 import socket
 import sys
 import time
-import urllib.request
 from contextlib import suppress
 
 import numpy as np
@@ -15,6 +14,7 @@ from harness import (
     caught_up,
     committed,
     environment,
+    fetched,
     posts,
     produce,
     read,
@@ -65,10 +65,7 @@ def test_a_second_worker_takes_a_free_port_on_loopback_and_logs_json(settings, t
     lines = [json.loads(line) for line in worker.log.read_text().splitlines()]
     [address] = re.findall(r"metrics: (\S+)", lines[0]["message"])
     assert address.startswith("127.0.0.1:") and address != DEFAULT_HTTP
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{address}/healthz"
-    ) as answer:
-        assert answer.status == 200
+    assert fetched(f"http://{address}/healthz") is not None
 
 
 def test_topics_creates_only_what_is_missing(bare_settings):
