@@ -1,7 +1,7 @@
-"""From figures to answers: whether a pair is worth the ranker, is the same claim, and the stance."""
+"""From figures to answers: whether a pair is worth the next model, is the same claim, and the stance."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from veristream.events import Stance
 from veristream.models.batches import Floats
@@ -19,26 +19,44 @@ def layers(x: Floats, weights: Weights) -> Floats:
     return logits
 
 
+def judged_inputs(ranked: Floats, inferred: Floats) -> Floats:
+    """What the `same` head reads, for each of some pairs."""
+    return np.hstack(
+        [ranked[:, None], log_softmax(inferred[:, :3], 1), softmax(inferred[:, :3], 1), inferred[:, 3:]]
+    )
+
+
 def stance_inputs(passage: str, claim: str, inferred: Floats) -> Floats:
     return np.concatenate([doubts(passage, claim), inferred])
 
 
 class Heads:
     def __init__(self, weights: Weights) -> None:
-        self._gate, self._same, self._stance = (under(name, weights) for name in ("gate", "same", "stance"))
-        # Log-odds from which the ranker is asked, a claim is cited, and the match is sure.
-        self.asked, self.cited, self.sure = map(float, weights["thresholds"])
+        self._gate, self._rank, self._same, self._stance = (
+            under(name, weights) for name in ("gate", "rank", "same", "stance")
+        )
+        # Log-odds from which the ranker is asked, inference is, a claim is cited, and the match is sure.
+        self.asked, self.judged, self.cited, self.sure = map(float, weights["thresholds"])
         self.strictness = float(weights["strictness"][0])  # log-odds lost for each unit of `PostText.excess`
         self._asserts, self._denies = map(float, self._stance["thresholds"])
 
     def gate(self, features: Floats) -> Floats:
         return layers(features, self._gate)
 
-    def same(self, gate: float, ranked: Floats) -> float:
+    def rank(self, gate: float, ranker: Floats) -> float:
         """The gate's log-odds and the ranker's, as one."""
-        return float(self._same["weights"][:, 0] @ [gate, *ranked] + self._same["bias"][0])
+        return float(_linear(np.array([[gate, *ranker]], np.float32), self._rank)[0, 0])
+
+    def same(self, ranked: float, inferred: Floats) -> float:
+        """Those log-odds, corrected by inference, which notices when a post leaves out a claim's point."""
+        return float(_linear(judged_inputs(np.array([ranked], np.float32), inferred[None]), self._same)[0, 0])
 
     def stance(self, passage: str, claim: str, inferred: Floats) -> Stance:
         inputs = stance_inputs(passage, claim, inferred)[None]
-        asserts, denies, _ = softmax(product(inputs, self._stance["weights"])[0] + self._stance["bias"])
+        asserts, denies, _ = softmax(_linear(inputs, self._stance)[0])
         return "asserts" if asserts >= self._asserts else "denies" if denies >= self._denies else "unclear"
+
+
+def _linear(x: Floats, weights: Weights) -> Floats:
+    logits: Floats = product(x, weights["weights"]) + weights["bias"]
+    return logits

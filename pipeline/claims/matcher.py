@@ -3,7 +3,7 @@
 1. Retrieve: the nearest claims by meaning and by letters.
 2. Gate: a small network on each pair's likeness.
 3. Rank: a cross-encoder, for whether the claim is the same.
-4. Judge: natural language inference, for the stance.
+4. Judge: natural language inference, for a second opinion and for the stance.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -141,7 +141,7 @@ class Matcher:
             return [[] for _ in posts]
         heads = self.models.heads
         passing = [shortlist(self._gated(own), heads.asked, RANKED) for own in self.candidates(index, posts)]
-        likely = [shortlist(own, heads.cited, JUDGED) for own in self._ranked(passing)]
+        likely = [shortlist(own, heads.judged, JUDGED) for own in self._ranked(passing)]
         inferred = self.models.inference.of(one.to_judge for _, one in flatten(likely))
 
         def match(same: float, one: Candidate) -> ClaimMatch:
@@ -149,7 +149,10 @@ class Matcher:
             stance = heads.stance(*one.to_judge, inferred[one.to_judge]) if one.claim.claim else "unclear"
             return ClaimMatch(one, float(expit(same - heads.cited)), same >= heads.sure, stance)
 
-        return [[match(*pair) for pair in best_first(own)] for own in likely]
+        judged = (
+            best_first((heads.same(odds, inferred[one.to_judge]), one) for odds, one in own) for own in likely
+        )
+        return [[match(same, one) for same, one in own if same >= heads.cited] for own in judged]
 
     def nearest(self, items: Sequence[Item], count: int) -> list[list[str]]:
         """The ids of each post's nearest fact-checks, best first, however far they are."""
@@ -170,7 +173,7 @@ class Matcher:
     def _ranked(self, orders: list[Order]) -> list[Order]:
         heads, logits = self.models.heads, self.models.ranker.of(one.to_rank for _, one in flatten(orders))
         return [
-            best_first((heads.same(gate, logits[one.to_rank]), one) for gate, one in own) for own in orders
+            best_first((heads.rank(gate, logits[one.to_rank]), one) for gate, one in own) for own in orders
         ]
 
     def _kept(self, parts: Sentences) -> tuple[list[str], list[Grams]]:

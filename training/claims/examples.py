@@ -21,7 +21,7 @@ from veristream.training.claims.data import LISTED, Data, Row, Share, share
 from veristream.training.claims.stance import StancePair
 from veristream.training.progress import progress
 
-Kind = Literal["checkthat", "claimnorm", "framed", "ordinary", "true news", "article", "padded"]
+Kind = Literal["checkthat", "claimnorm", "framed", "halved", "ordinary", "true news", "article", "padded"]
 
 FOLDS = 5
 STEP = 256  # posts
@@ -31,6 +31,7 @@ REAL: dict[Kind, dict[str, int]] = {  # how many real rows of each set. The news
     "article": {"gossipcop": 700, "politifact": 200, "wild/spanish": 200},
 }
 POSTS_A_FRAME = 7
+HALVED = 500
 PADDED = {"checkthat": 650, "claimnorm": 500, "ordinary": 3000}
 CHROME = ("Jo Rivers @jo", "11:02 PM · 3 Mar 2021", "1.2K Retweets 5,400 Likes", "Like Comment Share")
 FRAMED_CHARS = 160  # of a claim
@@ -114,7 +115,9 @@ def _examples(data: Data, checks: dict[str, Row]) -> Iterator[ClaimExample]:
                 group = row.get("group") or row["id"]
                 part = "heads" if kind == "article" else share({"id": group})
                 yield ClaimExample(post(row), kind, group, share=part)
-    yield from _framed([checks[key] for key in sorted(paired)])
+    claims = [checks[key] for key in sorted(paired)]
+    yield from _framed(claims)
+    yield from _halved(claims)
 
 
 def _padded(examples: list[ClaimExample], tweets: list[str]) -> list[ClaimExample]:
@@ -145,6 +148,14 @@ def _framed(checks: list[Row]) -> Iterator[ClaimExample]:
                     filled = text.replace("{} ", f"{bare}. ").replace("{}", bare)
                     post = Post(id=row["id"], text=filled, quoted=quoted.format(row["claim"]))
                     yield ClaimExample(post, "framed", text, [row["id"]], stance)
+
+
+def _halved(checks: list[Row]) -> Iterator[ClaimExample]:
+    """The first half of a claim shares its words and lacks its point, as a true post on its topic may."""
+    long = [row for row in checks if len(row["claim"].split()) >= 10 and len(row["claim"]) <= FRAMED_CHARS]
+    for row in _drawn(long)[:HALVED]:
+        words = row["claim"].split()
+        yield ClaimExample(Post(id=row["id"], text=" ".join(words[: len(words) // 2])), "halved", row["id"])
 
 
 def _drawn[T](rows: list[T]) -> list[T]:

@@ -41,7 +41,7 @@ class Gate(NamedTuple):
 
 
 def fit_gate(examples: list[ClaimExample]) -> Gate:
-    unseen = [one for one in examples if one.share != "encoder" and one.candidates]
+    unseen = [one for one in examples if one.share != "encoder" and one.kind in WEIGHTS and one.candidates]
     networks = fit_folds([choice for one in unseen for choice in _choices(one)], FOLDS)
     logits = [layers(_features(one), networks[one.fold]) if one.candidates else _NONE for one in examples]
     strictness = _strictness(examples, logits)

@@ -7,9 +7,16 @@ from sklearn.linear_model import LogisticRegression
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights
 
+POOLED = 768
+
+
+def holding_back(x: Floats, scale: float) -> Floats:
+    """A scale for each column. The last ones, inference's features, are many and so get a small one."""
+    return np.repeat(np.array([1, scale], np.float32), [x.shape[1] - POOLED, POOLED])
+
 
 class LinearFolds:
-    """A logistic regression on all rows, and one without each fold. A small `scale` holds a column back."""
+    """A logistic regression on all rows, and one without each fold."""
 
     def __init__(
         self,

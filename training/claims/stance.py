@@ -8,10 +8,10 @@ from veristream.events import Stance
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights
 from veristream.models.claims.heads import STANCES, stance_inputs
-from veristream.training.claims.linear import LinearFolds
+from veristream.training.claims.linear import LinearFolds, holding_back
 from veristream.training.progress import say
 
-POOLED, POOLED_SCALE = 768, 0.04  # the last columns are many, and so are held back
+POOLED_SCALE = 0.04
 MISREAD = 0.05  # of real denials, as assertions
 LET_GO = 0.02  # of fact-checked posts, which are read as denials
 ORDER = {stance: number for number, stance in enumerate(STANCES)}
@@ -32,7 +32,7 @@ def fit_stance(pairs: list[StancePair], inferred: Floats) -> tuple[LinearFolds, 
     )
     y, folds = np.array([(ORDER[one.stance], one.fold) for one in pairs]).T
     sources = np.array([one.source for one in pairs])
-    scale = np.repeat(np.array([1, POOLED_SCALE], np.float32), [x.shape[1] - POOLED, POOLED])
+    scale = holding_back(x, POOLED_SCALE)
     head = LinearFolds(x, y, np.where(sources == "claimnorm", 0.3, 1).astype(np.float32), folds, scale)
     chances = np.exp(head.held_out(x, folds))
     real_denials = chances[(y == ORDER["denies"]) & (sources != "framed")]
