@@ -33,7 +33,7 @@ WEIGHTS: dict[Kind, float] = {
 # Shares of ordinary posts. The last two leave room under the budgets of 0.2% and 0.05% for other traffic.
 ASKED, JUDGED, CITED, FLAGGED = 0.015, 0.003, 0.0009, 0.0002
 TRUE_NEWS_FLAGGED = 0.003
-POOLED_SCALE = 0.02
+POOLED_SCALE = 0.05
 
 
 class Passed(NamedTuple):
