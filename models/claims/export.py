@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from veristream.models.bundle import Weights
 from veristream.models.claims.deberta import Entailment
 from veristream.models.claims.minilm import Ranker, SentenceEncoder, merged
-from veristream.models.claims.networks import Blueprint
 from veristream.models.claims.tokens import Base, vocabulary
 from veristream.models.engines.prepared import prepare
 from veristream.models.engines.quantise import Int8Embedding, rounded_rows
@@ -50,17 +49,16 @@ class TokenScaled(CallScaled):
         return product * step + torch.addmm(self.bias, low, self.sums[None])
 
 
-def in_torch(blueprint: Blueprint) -> nn.Module:
-    if blueprint.role == "entailment":
-        return Entailment(blueprint.base)
-    kind = SentenceEncoder if blueprint.role == "encoder" else Ranker
-    return merged(kind(blueprint.base), blueprint.adapter)
+def in_torch(role: str, base: Base, adapter: Weights) -> nn.Module:
+    if role == "entailment":
+        return Entailment(base)
+    return merged(SentenceEncoder(base) if role == "encoder" else Ranker(base), adapter)
 
 
 def export(what: str, adapter: Weights, folder: Path) -> None:
     """Write graph.onnx and vocabulary.model."""
     role, *fields = json.loads(what)
-    network = in_torch(Blueprint(role, base := Base(*fields), adapter))
+    network = in_torch(role, base := Base(*fields), adapter)
     linear = TokenScaled if role == "entailment" else CallScaled
     for place, layer in list(network.named_modules()):
         if isinstance(layer, nn.Linear) and "layer" in place:

@@ -20,7 +20,7 @@ def layers(x: Floats, weights: Weights) -> Floats:
 
 
 def judged_inputs(ranked: Floats, inferred: Floats) -> Floats:
-    """What the `same` head reads, for each of some pairs."""
+    """What the `same` and `whole` heads read, for each of some pairs."""
     return np.hstack(
         [ranked[:, None], log_softmax(inferred[:, :3], 1), softmax(inferred[:, :3], 1), inferred[:, 3:]]
     )
@@ -32,11 +32,11 @@ def stance_inputs(passage: str, claim: str, inferred: Floats) -> Floats:
 
 class Heads:
     def __init__(self, weights: Weights) -> None:
-        self._gate, self._rank, self._same, self._stance = (
-            under(name, weights) for name in ("gate", "rank", "same", "stance")
+        self._gate, self._rank, self._same, self._whole, self._stance = (
+            under(name, weights) for name in ("gate", "rank", "same", "whole", "stance")
         )
         # Log-odds from which the ranker is asked, inference is, a claim is cited, and the match is sure.
-        self.asked, self.judged, self.cited, self.sure = map(float, weights["thresholds"])
+        self.asked, self.judged, self.cited, self._sure = map(float, weights["thresholds"])
         self.strictness = float(weights["strictness"][0])  # log-odds lost for each unit of `PostText.excess`
         self._asserts, self._denies = map(float, self._stance["thresholds"])
 
@@ -47,9 +47,11 @@ class Heads:
         """The gate's log-odds and the ranker's, as one."""
         return float(_linear(np.array([[gate, *ranker]], np.float32), self._rank)[0, 0])
 
-    def same(self, ranked: float, inferred: Floats) -> float:
-        """Those log-odds, corrected by inference, which notices when a post leaves out a claim's point."""
-        return float(_linear(judged_inputs(np.array([ranked], np.float32), inferred[None]), self._same)[0, 0])
+    def same(self, ranked: float, inferred: Floats) -> tuple[float, bool]:
+        """Those log-odds, corrected by inference, and whether the passage surely has the claim's point."""
+        inputs = judged_inputs(np.array([ranked], np.float32), inferred[None])
+        same, whole = (float(_linear(inputs, head)[0, 0]) for head in (self._same, self._whole))
+        return same, whole >= self._sure
 
     def stance(self, passage: str, claim: str, inferred: Floats) -> Stance:
         inputs = stance_inputs(passage, claim, inferred)[None]

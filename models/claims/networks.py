@@ -132,7 +132,8 @@ class _InTorch:
 
         from veristream.models.claims.export import in_torch
 
-        self._engine = torch_engine(nn.ModuleDict({"text": in_torch(blueprint)}), engine)
+        network = in_torch(blueprint.role, blueprint.base, blueprint.adapter)
+        self._engine = torch_engine(nn.ModuleDict({"text": network}), engine)
         self._width = blueprint.row_tokens
         self.name = f"{blueprint.key}-{self._engine.name}"
         self.tokens = Tokens(blueprint.base, vocabulary(blueprint.base))

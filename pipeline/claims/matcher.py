@@ -144,15 +144,15 @@ class Matcher:
         likely = [shortlist(own, heads.judged, JUDGED) for own in self._ranked(passing)]
         inferred = self.models.inference.of(one.to_judge for _, one in flatten(likely))
 
-        def match(same: float, one: Candidate) -> ClaimMatch:
-            # A title may state the claim or its debunk, so it cannot tell a stance.
-            stance = heads.stance(*one.to_judge, inferred[one.to_judge]) if one.claim.claim else "unclear"
-            return ClaimMatch(one, float(expit(same - heads.cited)), same >= heads.sure, stance)
+        def judged(order: Order) -> Iterator[ClaimMatch]:
+            for ranked, one in order:
+                same, sure = heads.same(ranked, outputs := inferred[one.to_judge])
+                if same >= heads.cited:
+                    # A title may state the claim or its debunk, so it cannot tell a stance.
+                    stance = heads.stance(*one.to_judge, outputs) if one.claim.claim else "unclear"
+                    yield ClaimMatch(one, float(expit(same - heads.cited)), sure, stance)
 
-        judged = (
-            best_first((heads.same(odds, inferred[one.to_judge]), one) for odds, one in own) for own in likely
-        )
-        return [[match(same, one) for same, one in own if same >= heads.cited] for own in judged]
+        return [sorted(judged(own), key=lambda one: -one.closeness) for own in likely]
 
     def nearest(self, items: Sequence[Item], count: int) -> list[list[str]]:
         """The ids of each post's nearest fact-checks, best first, however far they are."""

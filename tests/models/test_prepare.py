@@ -17,14 +17,19 @@ pytestmark = pytest.mark.slow
 
 LEFT_OUT = (Path(__file__).parents[2] / "deploy" / "not-for-serving.txt").read_text().splitlines()
 MODULES = {"scikit-learn": "sklearn", "py-rattler": "rattler"}
+WITHOUT = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in {} else find(name, *more)
+from veristream.cli.main import main
+main()
+"""
 
 
 def serving(folder, *arguments):
     """Run a command without those packages, the base models or a network."""
     absent = [MODULES.get(name, name) for name in LEFT_OUT if name and not name.startswith("#")]
-    program = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent})); import veristream.cli.main as m; m.main()"
-    )
+    program = WITHOUT.format(absent)
     env = os.environ | {"VERISTREAM_CACHE": str(folder), "HF_HOME": str(folder / "no"), "HF_HUB_OFFLINE": "1"}
     return subprocess.run(
         [sys.executable, "-c", program, *arguments], env=env, capture_output=True, text=True

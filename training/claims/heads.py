@@ -28,12 +28,14 @@ WEIGHTS: dict[Kind, float] = {
     "ordinary": 12,
     "true news": 5,
     "article": 4,
-    "halved": 1,
+    "halved": 0.3,
 }
+# For a sure match. Citing by these weights would lose too many translations and allusions.
+STRICT_WEIGHTS = WEIGHTS | {"halved": 1}
 # Shares of ordinary posts. The last two leave room under the budgets of 0.2% and 0.05% for other traffic.
 ASKED, JUDGED, CITED, FLAGGED = 0.015, 0.003, 0.0009, 0.0002
 TRUE_NEWS_FLAGGED = 0.003
-POOLED_SCALE = 0.05
+POOLED_SCALE, STRICT_POOLED_SCALE = 0.02, 0.05
 
 
 class Passed(NamedTuple):
@@ -61,19 +63,19 @@ def fit_heads(
         for pair in shortlist(order, asked, RANKED)
     ]
     x = np.column_stack([[one.gate for one in passed], rank([one.candidate.to_rank for one in passed])])
-    ranking, odds = _fit_same(passed, x.astype(np.float32))
+    ranking, odds = _fit_same(passed, x.astype(np.float32), WEIGHTS)
     judged = threshold(_best(passed, odds, len(examples))[kinds == "ordinary"], JUDGED)
     likely, odds = [*compress(passed, odds >= judged)], odds[odds >= judged]
 
     inferred = infer([one.candidate.to_judge for one in likely])
     x = judged_inputs(odds, inferred)
-    same, odds = _fit_same(likely, x, holding_back(x, POOLED_SCALE))
+    same, odds = _fit_same(likely, x, WEIGHTS, holding_back(x, POOLED_SCALE))
+    whole, strict = _fit_same(likely, x, STRICT_WEIGHTS, holding_back(x, STRICT_POOLED_SCALE))
     stance, asserting = _fit_stance(likely, inferred, stances, infer([one[:2] for one in stances]))
-    best, asserted, right = (
-        _best(likely, np.where(kept, odds, -np.inf), len(examples))
-        for kept in (True, asserting, [one.right for one in likely])
-    )
+    best = _best(likely, odds, len(examples))
+    right = _best(likely, np.where([one.right for one in likely], odds, -np.inf), len(examples))
     cited = threshold(best[kinds == "ordinary"], CITED)
+    asserted = _best(likely, np.where(asserting & (odds >= cited), strict, -np.inf), len(examples))
     budgets = {"ordinary": FLAGGED, "true news": TRUE_NEWS_FLAGGED}
     sure = max(cited, *(threshold(asserted[kinds == kind], share) for kind, share in budgets.items()))
 
@@ -84,7 +86,7 @@ def fit_heads(
             f"{kind} ({(kinds == kind).sum():,}): "
             + line.format(*(one[kinds == kind].mean() for one in shares))
         )
-    heads = {"gate": gate.weights, "rank": ranking, "same": same, "stance": stance}
+    heads = {"gate": gate.weights, "rank": ranking, "same": same, "whole": whole, "stance": stance}
     return {key: value for name, head in heads.items() for key, value in prefixed(name, head).items()} | {
         "thresholds": np.array([asked, judged, cited, sure], np.float32),
         "strictness": np.array([gate.strictness], np.float32),
@@ -98,10 +100,12 @@ def _best(pairs: list[Passed], odds: Floats, examples: int) -> Floats:
     return best
 
 
-def _fit_same(pairs: list[Passed], x: Floats, scale: Floats | float = 1.0) -> tuple[Weights, Floats]:
+def _fit_same(
+    pairs: list[Passed], x: Floats, kinds: dict[Kind, float], scale: Floats | float = 1.0
+) -> tuple[Weights, Floats]:
     """Return a head, and each pair's log-odds by the heads that did not see its fold."""
     folds, right = np.array([(one.example.fold, one.right) for one in pairs]).T
-    weights = [WEIGHTS[one.example.kind] * (not duplicate(one.example, one.candidate)) for one in pairs]
+    weights = [kinds[one.example.kind] * (not duplicate(one.example, one.candidate)) for one in pairs]
     head = LinearFolds(x, right, np.array(weights, np.float32), folds, scale)
     return head.stored(), np.diff(head.held_out(x, folds))[:, 0]
 

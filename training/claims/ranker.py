@@ -45,7 +45,7 @@ def tune_ranker(examples: Sequence[ClaimExample], orders: Sequence[Order], check
         for share in ("encoder", "validation")
     )
     training = [one for one in training for _ in range(REPEATS.get(one.kind, 1))]
-    choice = Choice()
+    trial = RankerLoss()
 
     def steps(questions: list[Question], random: np.random.Generator) -> list[list[Question]]:
         return shuffled([_drawn(one, random) for one in questions], POSTS, random)
@@ -53,21 +53,21 @@ def tune_ranker(examples: Sequence[ClaimExample], orders: Sequence[Order], check
     held_out = steps(validation, np.random.default_rng(0))[: VALIDATION_POSTS // POSTS]
 
     def validate() -> float:
-        return float(np.mean([choice.loss(step).item() for step in held_out]))
+        return float(np.mean([trial.loss(step).item() for step in held_out]))
 
-    with torch.no_grad(), choice.hardware.autocast():
+    with torch.no_grad(), trial.hardware.autocast():
         say(f"Tuning the ranker on {len(training):,} posts. Validation loss before: {validate():.4f}")
     Loop(
-        choice.ranker,
-        choice.hardware,
+        trial.ranker,
+        trial.hardware,
         lambda random: steps(training, random),
-        choice.loss,
+        trial.loss,
         validate,
         epochs=EPOCHS,
         learning_rate=LEARNING_RATE,
         checkpoint=checkpoint,
     ).run()
-    return stored(choice.ranker)
+    return stored(trial.ranker)
 
 
 def _questions(ordered: list[tuple[ClaimExample, Order]]) -> Iterator[Question]:
@@ -96,7 +96,7 @@ def _drawn(question: Question, random: np.random.Generator) -> Question:
     return Question(kind, chosen, wrong[:1] + [wrong[number] for number in others])
 
 
-class Choice:
+class RankerLoss:
     """The right pair must beat the wrong ones, and "none" at log-odds 0. A wrong one must lose to "none"."""
 
     def __init__(self) -> None:

@@ -130,8 +130,8 @@ class Stacker:
             """The weights, and last the bias."""
             if len(set(fake[kept := fold != without])) < 2:
                 return np.zeros(x.shape[1] + 1, np.float32)
-            solver = {"solver": "liblinear", "dual": True, "tol": 0.05} if scale is None else {"tol": 3e-4}
-            model = LogisticRegression(C=c, class_weight="balanced", random_state=self._seed, **solver)
+            solver = {"solver": "newton-cg"} if scale is None else {"tol": 3e-4}
+            model = LogisticRegression(alpha=1 / c, class_weight="balanced", **solver)
             model.fit(x[kept], fake[kept], share[kept])
             return np.append(model.coef_[0], model.intercept_).astype(np.float32)
 

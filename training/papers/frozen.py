@@ -54,7 +54,9 @@ def probe(x: Floats, fake: Mask, held: Mask, test: Floats) -> Floats:
     """Algorithm 1 with the encoder frozen. The held-out rows choose the penalty."""
 
     def fit(c: float, rows: Mask) -> Any:
-        return make_pipeline(StandardScaler(), LogisticRegression(C=c, tol=1e-3)).fit(x[rows], fake[rows])
+        return make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / c, tol=1e-3)).fit(
+            x[rows], fake[rows]
+        )
 
     best = min(
         (3e-4, 1e-3, 3e-3, 1e-2),
