@@ -31,7 +31,7 @@ WEIGHTS: dict[Kind, float] = {
     "halved": 0.3,
 }
 # For a sure match. Citing by these weights would lose too many translations and allusions.
-STRICT_WEIGHTS = WEIGHTS | {"halved": 1}
+STRICT_WEIGHTS: dict[Kind, float] = {**WEIGHTS, "halved": 1}
 # Shares of ordinary posts. The last two leave room under the budgets of 0.2% and 0.05% for other traffic.
 ASKED, JUDGED, CITED, FLAGGED = 0.015, 0.003, 0.0009, 0.0002
 TRUE_NEWS_FLAGGED = 0.003
