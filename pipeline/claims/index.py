@@ -24,8 +24,8 @@ from veristream.pipeline.claims.nearest import ByLetters, ByMeaning, Rows, Vecto
 LETTERED, ENCODED = 4096, 32  # claims in one step of indexing
 FEW = 64  # so many claims are encoded before the next post is searched
 NEAREST = 6  # by meaning, by one sentence's letters, and by all the letters
-# Of the best cosine by meaning, plus half of that by letters. Three in four ordinary tweets stop here.
-WORTH_COMPARING = 0.68
+# A text stops here unless some claim has this much: its cosine by meaning, plus half of that by letters.
+WORTH_COMPARING = 0.68  # on validation, that is 77% of ordinary tweets and 0.2% of matches
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,9 +161,12 @@ class ClaimIndex:
         by_meaning = self._by_meaning.nearest([one.vectors for one in readings], most)
         least = -np.inf if count or self.waiting else WORTH_COMPARING
         found: list[Nearby | None] = []
-        for (whole, rows, cosines), (near, meanings) in zip(by_letters, by_meaning, strict=True):
-            claims = {}
-            if meanings.max(initial=0) + cosines.max(initial=0) / 2 > least:
+        for one, (whole, rows, cosines), (near, meanings) in zip(
+            readings, by_letters, by_meaning, strict=True
+        ):
+            claims, best = {}, np.argsort(-cosines)[: 4 * NEAREST]
+            both = self._by_meaning.cosines(rows[best], one.vectors) + cosines[best] / 2
+            if (meanings > least).any() or (both > least).any():
                 enough = meanings > (-np.inf if count else LEAST_MEANING)
                 claims = self._best(near[enough], meanings[enough], most)
                 for kept in (whole, ~whole):

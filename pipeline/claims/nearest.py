@@ -84,4 +84,9 @@ class ByMeaning:
             texts, np.split(near, np.cumsum([*map(len, texts[:-1])], dtype=int)), strict=True
         ):
             rows = np.unique(own)
-            yield rows, product(self.vectors(rows), runs.T).max(1)
+            yield rows, self.cosines(rows, runs)
+
+    def cosines(self, rows: Rows, runs: Floats) -> Floats:
+        """Each row's, to the nearest of a text's runs."""
+        best: Floats = product(self.vectors(rows), runs.T).max(1)
+        return best

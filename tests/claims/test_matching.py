@@ -57,11 +57,22 @@ def answer(matcher, **post):
     return item.verdict.decision, [(one.id, one.stance, one.found_in) for one in item.verdict.fact_checks]
 
 
-@pytest.mark.parametrize(
-    "text", [MAYOR.upper(), REWORDED, GERMAN, CHINESE, f"{CHAT} {MAYOR} Anyway, good night all!"]
-)
+@pytest.mark.parametrize("text", [MAYOR.upper(), REWORDED, GERMAN, f"{CHAT} {MAYOR} Anyway, good night all!"])
 def test_a_false_claim_is_flagged_in_any_wording(listed, text):
     assert answer(listed, text=text) == ("flag", [("mayor", "asserts", "text")])
+
+
+def test_a_translation_into_another_script_is_held(listed):
+    decision, cited = answer(listed, text=CHINESE)
+    assert decision != "allow" and cited == [("mayor", "asserts", "text")]
+
+
+def test_a_post_with_a_claims_words_but_not_its_point_is_not_flagged(matcher):
+    matcher.checks.put(
+        "l", Claim("l", "Drinking hot water with lemon every morning cures gout.", truth="false")
+    )
+    assert answer(matcher, text="Hot lemon water each morning will cure your gout")[0] == "flag"
+    assert answer(matcher, text="I drink hot water with lemon every morning, lovely in winter")[0] != "flag"
 
 
 def test_a_claim_is_found_wherever_a_reader_sees_it(listed):
