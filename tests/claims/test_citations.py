@@ -36,7 +36,7 @@ def match(truth="false", stance="asserts", *, sure=True, place="text", run=(0, 1
     claim = Claim(
         **{"id": truth, "claim": WATER, "truth": truth, "rating": "Wrong", "publisher": "Town Checks"} | more
     )
-    return ClaimMatch(Candidate(claim, "", PARTS[place], run, None), 0.9, sure, stance)
+    return ClaimMatch(Candidate(claim, None, None, PARTS[place], run, None), 0.9, sure, stance)
 
 
 def verdict(*matches, text="plain", may_flag=True, others=()):
@@ -146,7 +146,7 @@ def test_each_passages_best_claim_is_judged_before_any_runner_up():
         [match(id=f"{run}{n}", run=(run, run + 1)).candidate for n in range(3)] for run in (0, 5)
     )
     ranked = [*zip([9, 8.9, 8.8], first, strict=True), *zip([3, 0, -9], second, strict=True)]
-    assert [one.claim.id for _, one in shortlist(ranked, -1)] == ["00", "50", "01"]
+    assert [one.claim.id for _, one in shortlist(ranked, -1, 3)] == ["00", "50", "01"]
 
 
 @pytest.mark.parametrize(
