@@ -1,6 +1,6 @@
 """What 100,000 fact-checks cost, from a feed on loopback to verdicts on Kafka.
 
-    python benchmarks/long_list.py DATA
+    python benchmarks/long_list.py DATA [--only KIND...] [--rounds N]
 
 The claims are those of the sets in docs/fact-checks.md, filled up with titles and health rumours.
 With an empty cache it takes a quarter of an hour.
@@ -30,6 +30,7 @@ from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import Kafka, Redis
 from veristream.stream.local.stack import environment
 
+KINDS = ("tweets", "photos", "articles")
 CLAIMS, TWEETS = 100_000, 3000
 FILES = ("claims/*/factchecks", "claims/rated/[bps]*", "fakeddit/titles", "wild/covid-rumor/train")
 NEW = "The harbour lighthouse has been sold to a foreign casino company."
@@ -93,7 +94,9 @@ async def compare(settings, name, posts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--rounds", type=int, default=1)
+    data = (arguments := parser.parse_args()).data
     with tempfile.TemporaryDirectory() as name, Kafka(folder := Path(name)) as kafka, Redis(folder) as redis:
         settings = Settings(kafka=kafka.bootstrap, redis=redis.url, fact_checks_topic="fact-checks")
         work = Workloads(data, folder)
@@ -118,8 +121,9 @@ def main():
         tweets = work.tweets()
         photos = (reader.inlined(row) for row in reader.rows(data / "everyday/photos/test.jsonl"))
         workloads = {"tweets": tweets[:: len(tweets) // TWEETS], "photos": list(islice(photos, 200))}
-        for kind, posts in (workloads | {"articles": work.articles(100)}).items():
-            asyncio.run(compare(settings, kind, posts))
+        workloads["articles"] = work.articles(100)
+        for kind in [*arguments.only] * arguments.rounds:
+            asyncio.run(compare(settings, kind, workloads[kind]))
 
 
 if __name__ == "__main__":
