@@ -21,7 +21,7 @@ from veristream.models.policy import Finding
 from veristream.models.samples import Sample
 from veristream.pipeline.claims import nearest
 from veristream.pipeline.claims.index import Claim
-from veristream.pipeline.claims.matcher import Candidate, ClaimMatch, Part, shortlist
+from veristream.pipeline.claims.matcher import JUDGED, Candidate, ClaimMatch, Part, shortlist
 from veristream.pipeline.item import Item
 from veristream.pipeline.stages.claims import cited
 from veristream.sources.fact_checks import CHARS, URL_CHARS
@@ -146,7 +146,7 @@ def test_each_passages_best_claim_is_judged_before_any_runner_up():
         [match(id=f"{run}{n}", run=(run, run + 1)).candidate for n in range(3)] for run in (0, 5)
     )
     ranked = [*zip([9, 8.9, 8.8], first, strict=True), *zip([3, 0, -9], second, strict=True)]
-    assert [one.claim.id for _, one in shortlist(ranked, -1, 3)] == ["00", "50", "01"]
+    assert [one.claim.id for _, one in shortlist(ranked, -1, JUDGED)] == ["00", "50", "01"]
 
 
 @pytest.mark.parametrize(
