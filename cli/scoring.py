@@ -193,7 +193,7 @@ def replay(
 def _classifier(settings: Settings) -> Classifier:
     from veristream.models.classifier import Classifier
 
-    return Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag)
+    return Classifier.load(settings.model, engine=settings.engine, may_flag=settings.may_flag, warm=False)
 
 
 def _check_outputs(sources: list[Path], predictions: Path | None, report: Path | None) -> None:

@@ -128,7 +128,8 @@ class Bundle:
 
     def hashes(self, learner: Literal["head", "encoder", "posts"]) -> frozenset[str]:
         """Of the rows that the head or the encoder learned from, or of the posts that the rows were."""
-        return frozenset(row.tobytes().hex() for row in self.weights("rows").get(learner, ()))
+        packed = self.weights("rows").get(learner, np.empty(0))
+        return frozenset(packed.tobytes().hex(" ", HASH_BYTES).split())
 
     def weights(self, part: str) -> Weights:
         """Read one weights file, which must be the one that the manifest names."""

@@ -38,11 +38,13 @@ class Classifier:
         self.batch_size = 16
 
     @classmethod
-    def load(cls, model: str = "default", *, engine: str = "auto", may_flag: bool = True) -> Classifier:
-        """Open a shipped model by name, or a bundle's folder, and warm it."""
+    def load(
+        cls, model: str = "default", *, engine: str = "auto", may_flag: bool = True, warm: bool = True
+    ) -> Classifier:
+        """Open a shipped model by name, or a bundle's folder. Without `warm`, towers load at first use."""
         from veristream.models.loading import load_scorer  # slow, so a worker overlaps it with connecting
 
-        bundle, scorer, batch_size = load_scorer(model, engine)
+        bundle, scorer, batch_size = load_scorer(model, engine, warm=warm)
         classifier = cls(scorer, bundle.manifest.policy, bundle.id, may_flag=may_flag)
         classifier.batch_size, classifier.trained_on = batch_size, bundle.trained_on
         return classifier

@@ -40,9 +40,13 @@ class Embeddings:
     ) -> None:
         self.spec = spec
         self.engine = engine
-        self.windows = Windows(load_tokenizer(spec, engine.tokenizer))
         self.layout = TextLayout(spec, weights)
         self.cache: Cache = LRUCache[str, Floats](CACHED) if cache is None else cache
+
+    @cached_property
+    def windows(self) -> Windows:
+        """SigLIP 2's tokenizer takes a second to load."""
+        return Windows(load_tokenizer(self.spec, self.engine.tokenizer))
 
     @cached_property
     def widths(self) -> tuple[int, int]:

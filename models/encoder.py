@@ -38,12 +38,28 @@ def describe(base: str) -> EncoderSpec:
         )
 
 
-def _tokens_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Lay the pooling head's input out as it reads it. Otherwise torch copies its weights for each token."""
-    if torch.compiler.is_exporting():
-        return inputs
-    states = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
-    return inputs[0], states, states
+class ProbeAttention(nn.Module):
+    """SigLIP's pooling attention without its two large products.
+
+    Its one query is a constant, so the keys' matrix folds into it. The values' matrix is linear, so it is
+    applied after the tokens are averaged.
+    """
+
+    def __init__(self, attention: nn.MultiheadAttention, probe: Tensor) -> None:
+        super().__init__()
+        heads, width = attention.num_heads, attention.head_dim
+        query, key, value = attention.in_proj_weight.data.reshape(3, heads, width, -1)
+        query_bias, _, value_bias = attention.in_proj_bias.data.reshape(3, heads, width)
+        asked = (query @ probe.flatten() + query_bias) / width**0.5
+        self.scores = nn.Buffer(torch.einsum("hw,hwd->dh", asked, key), persistent=False)
+        self.value = nn.Buffer(value.transpose(1, 2).contiguous(), persistent=False)
+        self.value_bias = nn.Buffer(value_bias.flatten(), persistent=False)
+        self.out_proj = attention.out_proj
+
+    def forward(self, _probe: Tensor, states: Tensor, _same: Tensor) -> tuple[Tensor]:
+        means = (states @ self.scores).softmax(1).transpose(1, 2) @ states  # [batch, heads, hidden]
+        values = (means.transpose(0, 1) @ self.value).transpose(0, 1).flatten(1) + self.value_bias
+        return (self.out_proj(values)[:, None],)
 
 
 class ImageTower(nn.Module):
@@ -59,7 +75,8 @@ class ImageTower(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
         if spec.family == "siglip":
-            self.model.head.attention.register_forward_pre_hook(_tokens_first)
+            head = self.model.head
+            head.attention = ProbeAttention(head.attention, head.probe.data)
         if spec.compact:
             self._shrink(spec.image_size)
 

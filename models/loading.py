@@ -21,13 +21,13 @@ from veristream.models.meanings import open_meanings
 from veristream.models.samples import Sample, Scorer
 
 
-def load_scorer(model: str, engine: str) -> tuple[Bundle, Scorer, int]:
-    """Return the bundle, its warm scorer, and the batch size that keeps the engine busy."""
+def load_scorer(model: str, engine: str, *, warm: bool) -> tuple[Bundle, Scorer, int]:
+    """Return the bundle, its scorer, and the batch size that keeps the engine busy."""
     if engine not in ENGINES:
         raise SettingsError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
     bundle = Bundle.open(model)
     try:
-        scorer, batch_size = _scorer(bundle, engine)
+        scorer, batch_size = _scorer(bundle, engine, warm)
         scorer.score([Sample(Post(id="warm-up", text="This is only to warm up", body="warm up " * 50))])
     except KeyError as error:
         raise BundleError(f"the bundle {model} lacks {error}") from None
@@ -38,24 +38,25 @@ def load_scorer(model: str, engine: str) -> tuple[Bundle, Scorer, int]:
 
 def open_base(bundle: Bundle, engine: str) -> tuple[Scorer, Embeddings]:
     """A bundle with a dual encoder, without any correction."""
-    manifest, weights, familiar = bundle.manifest, bundle.weights("head"), bundle.weights("familiar")
+    manifest, settings, start = bundle.manifest, bundle.manifest.head, bundle.manifest.network_start
     assert manifest.encoder
-    adapter, settings, start = bundle.weights("encoder"), manifest.head, manifest.network_start
-    with ThreadPoolExecutor(1) as aside:
+    with ThreadPoolExecutor(2) as aside:  # both spend most of their time outside the interpreter's lock
+        if "coverage" in settings:
+            meanings = aside.submit(open_meanings, settings, bundle.weights("meaning"), engine)
         if "meaning" in bundle.parts:
-            aside.submit(languages)  # most of a second, spent outside the interpreter's lock
+            aside.submit(languages)
+        adapter, weights, familiar = map(bundle.weights, ("encoder", "head", "familiar"))
         embeddings = Embeddings(manifest.encoder, adapter, open_engine(manifest.encoder, adapter, engine))
-    if manifest.arch != "fusion":
-        return HeadScorer(embeddings, LinearHead(weights), familiar, start), embeddings
-    head = FusionHead(weights, cast(list[str], settings.get("kinds")))
+        if manifest.arch != "fusion":
+            return HeadScorer(embeddings, LinearHead(weights), familiar, start), embeddings
+        head = FusionHead(weights, cast(list[str], settings.get("kinds")))
     if "coverage" not in settings:  # trained in format 1
         return HeadScorer(embeddings, head, familiar, start), embeddings
     coverage, bars = Coverage.model_validate(settings["coverage"]), Bars.model_validate(settings["bars"])
-    meanings = open_meanings(settings, bundle.weights("meaning"), engine)
-    return FusionScorer(embeddings, meanings, head, familiar, coverage, bars, start), embeddings
+    return FusionScorer(embeddings, meanings.result(), head, familiar, coverage, bars, start), embeddings
 
 
-def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:
+def _scorer(bundle: Bundle, engine: str, warm: bool) -> tuple[Scorer, int]:
     manifest = bundle.manifest
     if manifest.encoder is None:
         from veristream.models.efnd.scorer import EfndScorer
@@ -63,6 +64,8 @@ def _scorer(bundle: Bundle, engine: str) -> tuple[Scorer, int]:
         efnd = EfndScorer(manifest, bundle.weights("head"), bundle.weights("familiar"), engine)
         return efnd, efnd.engine.batch_size
     scorer, embeddings = open_base(bundle, engine)
+    if warm:
+        _ = embeddings.widths
     if "correction" in bundle.parts:
         coverage = Coverage.model_validate(manifest.head["correction"])
         shared = isinstance(scorer, FusionScorer) and scorer.meanings

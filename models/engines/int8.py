@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from veristream.models.cores import usable_cores
 from veristream.models.engines.prepared import open_graph, prepared
 from veristream.models.hub import TOKENIZER
 
-RECIPE = 2  # raise it when quantise.py changes what it writes
+RECIPE = 3  # raise it when the graphs change
 ITEMS = {
     "image": 4,
     "text": 6,
@@ -31,19 +33,22 @@ class Int8Engine:
         self.tokenizer: Path | None = folder / TOKENIZER
         self._cores = usable_cores()
         self._threads = ThreadPoolExecutor(self._cores, "int8")
-        self._sessions = {tower: open_graph(folder / f"{tower}.onnx") for tower in ITEMS}
+        self._session = cache(lambda tower: open_graph(folder / f"{tower}.onnx"))  # at its first use
         self.batch_size = 32 * self._cores  # so that texts of one width meet
 
     def run(self, batches: Sequence[Batch]) -> list[Floats]:
         share = -(-sum(batch.size for batch in batches) // (2 * self._cores))
         running = [
-            [self._threads.submit(self._run, part) for part in batch.split(min(share, ITEMS[batch.tower]))]
+            [
+                self._threads.submit(_run, self._session(batch.tower), part)
+                for part in batch.split(min(share, ITEMS[batch.tower]))
+            ]
             for batch in batches
         ]
         return [np.concatenate([part.result() for part in parts]) for parts in running]
 
-    def _run(self, batch: Batch) -> Floats:
-        session = self._sessions[batch.tower]
-        feeds = {port.name: array for port, array in zip(session.get_inputs(), batch.inputs, strict=True)}
-        vectors: Floats = session.run(None, feeds)[0]
-        return vectors
+
+def _run(session: Any, batch: Batch) -> Floats:
+    feeds = {port.name: array for port, array in zip(session.get_inputs(), batch.inputs, strict=True)}
+    vectors: Floats = session.run(None, feeds)[0]
+    return vectors

@@ -35,7 +35,8 @@ def open_graph(path: Path) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # it would keep a plan for every shape seen
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # MiniLM takes an eighth longer with it
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 def prepared(key: str, what: str, module: str, argument: str, weights: Weights) -> Path:

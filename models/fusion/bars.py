@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from veristream.models.batches import Floats
+from veristream.models.pairs import Mask, product
 
 Levels = tuple[float, float]  # the logits from which a post is held, and flagged
 
@@ -31,6 +32,12 @@ class Bars(BaseModel, frozen=True):
         return float(
             np.interp(logit, [self.fixed, review, flag], [self.fixed, *self.usual]) + max(logit - flag, 0)
         )
+
+    def settled(self, least: Floats, most: Floats, shares: Floats) -> Mask:
+        """Whether no logit in each range would hold its post, and all are on one side of `fixed`."""
+        lowest = product(shares, np.array(self.kinds, np.float32)).min(1)
+        found: Mask = (most < lowest) & ((most < self.fixed) | (least > self.fixed))
+        return found
 
     def part(self, logit: float, shares: Floats, cell: str) -> float:
         """A part that would be flagged alone holds the post for review. Any other counts for nothing."""

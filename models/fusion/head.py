@@ -3,9 +3,11 @@
 views  [pairs, V]  each a logistic regression on one kind's rows, and 0 where its inputs are missing
 mix    [K, 8, V+1] each expert's weights on the views, for each combination of text, image and body
 gate   [pairs, K]  how much the post looks like each kind
+guess  [pairs, C]  the C views that read a caption's embedding, estimated without it
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +18,10 @@ from veristream.events import Signals
 from veristream.models import words
 from veristream.models.batches import Floats
 from veristream.models.bundle import Weights, under
-from veristream.models.fusion.views import REASONS, VIEWS, Features
+from veristream.models.claims.networks import WIDTH
+from veristream.models.fusion.views import CAPTION, REASONS, VIEWS, Features
 from veristream.models.heads import PairScores
-from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Pairs, product
+from veristream.models.pairs import BODY, IMAGE, Indices, Pairs, product
 
 EVIDENCE = 0.5  # log-odds from which a group of views is named as a reason
 
@@ -26,6 +29,8 @@ EVIDENCE = 0.5  # log-odds from which a group of views is named as a reason
 class Weighed(NamedTuple):
     features: Features
     shares: Floats  # [pairs, kinds]
+    views: Floats  # [pairs, columns]
+    weights: Floats  # on those, and last the offset
     logits: Floats
     evidence: Floats  # [pairs, reasons]: what each group of views added
 
@@ -57,6 +62,17 @@ class FusionHead:
         # In the order of VIEWS; a view has a column for each kind that it was fitted on.
         self._columns = [name for name in VIEWS for _ in self._weights.get(f"bias.{name}", ())]
         self._groups = np.array([[VIEWS[name].reason == one for one in REASONS] for name in self._columns])
+        self._guess = under("guess", self._weights)
+        self.captioned = np.array([VIEWS[name].needs == CAPTION for name in self._columns])
+
+    @property
+    def guesses(self) -> bool:
+        return bool(self._guess)
+
+    @property
+    def image_width(self) -> int:
+        """Of a picture's embedding, from the gate's inputs. Not for format 1."""
+        return int(self._gate["weight"].shape[1]) - 2 * WIDTH - words.CHARACTERS
 
     def suspicion(self, windows: list[str]) -> Floats:
         scores = self._start.suspicion(windows) if self._start else np.zeros(len(windows), np.float32)
@@ -71,39 +87,59 @@ class FusionHead:
         gate = product(features.for_gate, self._gate["weight"].T) + self._gate["bias"]
         if "counts" in self._gate:  # not in format 1, nor with one kind
             gate += sum(features.counts_for_gate) @ self._gate["counts"] + self._gate["inputs"][pairs.has]
-        shares = gate_shares(gate)
-        weights = blend(self._weights["mix"], shares, pairs.has)
-        parts = weights[:, : len(self._columns)] * self._views(features)
-        logits, evidence = parts.sum(1) + weights[:, -1], product(parts, self._groups)
-        if self._start:
-            inherited = self._start.weigh(pairs)
-            logits += weights[:, -2] * inherited.logits
-            evidence += weights[:, -2:-1] * inherited.evidence
-        return Weighed(features, shares, logits, evidence)
+        return self._mixed(features, gate_shares(gate), self._views(features, self._columns))
+
+    def guessed(self, weighed: Weighed) -> tuple[Weighed, Floats]:
+        """Weigh the pairs again as if no caption could be read. Also return each logit's standard error."""
+        features, views = weighed.features, weighed.views.copy()
+        present = features.pairs.having(CAPTION)
+        guesses = product(features.for_guess[present], self._guess["weight"].T) + self._guess["bias"]
+        views[np.ix_(present, self.captioned)] = guesses
+        weights = weighed.weights[:, np.flatnonzero(self.captioned)] * present[:, None]
+        variances = (product(weights, self._guess["covariance"]) * weights).sum(1)
+        return self._mixed(features, weighed.shares, views), np.sqrt(variances.clip(0))
+
+    def with_captions(self, weighed: Weighed) -> Weighed:
+        """Weigh the pairs again, with the captions that they have been given since."""
+        features, views = Features(weighed.features.pairs, self._rarity), weighed.views.copy()
+        read = features.text.any(1)
+        found = self._views(features, list(compress(self._columns, self.captioned)))
+        views[np.ix_(read, self.captioned)] = found[read]
+        return self._mixed(features, weighed.shares, views)
 
     def judge(self, pairs: Pairs) -> PairScores:
         return self.explained(pairs, self.weigh(pairs))
 
     def explained(self, pairs: Pairs, weighed: Weighed) -> PairScores:
-        features, shares, logits, evidence = weighed
+        features, shares, evidence = weighed.features, weighed.shares, weighed.evidence
 
         def explain(pair: int) -> tuple[Signals, list[Reason]]:
             signals: Signals = {"kind": self._kinds[shares[pair].argmax()]} if len(self._kinds) > 1 else {}
-            if pairs.has[pair] & TEXT and pairs.has[pair] & IMAGE:
+            if pairs.has[pair] & IMAGE and features.text[pair].any():
                 signals["image_text_agreement"] = round(float(features.agreement[pair, 0]), 4)
             if pairs.has[pair] & BODY:
                 signals["headline_body_similarity"] = round(float(features.similarity[pair, 0]), 4)
             strongest = np.argsort(-evidence[pair])
             return signals, [REASONS[index] for index in strongest if evidence[pair, index] > EVIDENCE]
 
-        return PairScores(logits, explain)
+        return PairScores(weighed.logits, explain)
 
-    def _views(self, features: Features) -> Floats:
-        logits = np.zeros((len(features.text), len(self._columns)), np.float32)
-        for name in dict.fromkeys(self._columns):
+    def _mixed(self, features: Features, shares: Floats, views: Floats) -> Weighed:
+        weights = blend(self._weights["mix"], shares, features.pairs.has)
+        parts = weights[:, : len(self._columns)] * views
+        logits, evidence = parts.sum(1) + weights[:, -1], product(parts, self._groups)
+        if self._start:
+            inherited = self._start.weigh(features.pairs)
+            logits += weights[:, -2] * inherited.logits
+            evidence += weights[:, -2:-1] * inherited.evidence
+        return Weighed(features, shares, views, weights, logits, evidence)
+
+    def _views(self, features: Features, columns: list[str]) -> Floats:
+        logits = np.zeros((len(features.text), len(columns)), np.float32)
+        for name in dict.fromkeys(columns):
             if (present := features.present(name)).any():
                 found = features.spread(name, self._view(name, features.matrix(name)))
-                logits[:, [column == name for column in self._columns]] = found * present[:, None]
+                logits[:, [column == name for column in columns]] = found * present[:, None]
         return logits
 
     def _view(self, name: str, matrix: Any) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,16 @@ from veristream.models.embeddings import Embeddings
 from veristream.models.familiarity import unfamiliar_pairs
 from veristream.models.fusion.bars import Bars
 from veristream.models.fusion.coverage import Coverage, cell
-from veristream.models.fusion.head import FusionHead
+from veristream.models.fusion.head import FusionHead, Weighed
 from veristream.models.fusion.readings import PostReading
+from veristream.models.fusion.views import CAPTION
 from veristream.models.heads import PAIRS_AT_ONCE, pair_score
 from veristream.models.meanings import Meanings
 from veristream.models.pairs import Pairs
 from veristream.models.samples import Sample, Score
 
 ABSTAINED = -3.0  # the logit of a post that is not judged
+MARGIN = 2.0  # standard errors by which a guess must miss the levels
 
 
 class Answer(NamedTuple):
@@ -56,6 +59,7 @@ class FusionScorer:
 
     def __post_init__(self) -> None:
         self.image_size = self.embeddings.spec.image_size
+        self._widths = self.head.image_width, self.head.image_width + self.embeddings.spec.compact
 
     def score(self, samples: Sequence[Sample]) -> list[Score]:
         posts = [PostReading(sample) for sample in samples]
@@ -69,26 +73,36 @@ class FusionScorer:
             post.pick(self.head.suspicion)
         meanings = self.meanings.of(text for post in posts for text in post.to_encode())
         excerpts = [list(post.excerpts(meanings)) for post in posts]
-        images, texts = self.embeddings.of(
-            (picture for post in posts for picture in post.sample.pictures),
-            (text for own in excerpts for excerpt in own for text in excerpt.texts),
-        )
+        images, _ = self.embeddings.of((picture for post in posts for picture in post.sample.pictures), [])
         answers: list[Answer] = []
         for some in constrained_batches(flatten(excerpts), PAIRS_AT_ONCE, get_len=lambda one: len(one.keys)):
-            answers += self._answers(Pairs(some, images, texts, self.embeddings.widths, self.network_start))
+            answers += self._answers(Pairs(some, images, {}, self._widths, self.network_start))
         return [
             Assessment(whole, parts, posts[post] + _shape(post))
             for post, (whole, *parts) in zip(posts, split_into(answers, map(len, excerpts)), strict=True)
         ]
 
     def _answers(self, pairs: Pairs) -> list[Answer]:
-        weighed = self.head.weigh(pairs)
+        weighed = self._weighed(pairs)
         scored, (logits, deciding) = self.head.explained(pairs, weighed), pairs.pool(weighed.logits)
         strange = unfamiliar_pairs(pairs, weighed.features.meaning, deciding, self.familiar)
         return [
             Answer(pair_score(logit, pairs, scored, pair, odd, reading.degraded), weighed.shares[pair])
             for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True)
         ]
+
+    def _weighed(self, pairs: Pairs) -> Weighed:
+        """A caption costs nearly as much as its picture, so it is encoded only where it could matter."""
+        weighed, unread = self.head.weigh(pairs), pairs.having(CAPTION)
+        if unread.any() and self.head.guesses:
+            weighed, errors = self.head.guessed(weighed)
+            least, most = weighed.logits - MARGIN * errors, weighed.logits + MARGIN * errors
+            unread &= ~self.bars.settled(least, most, weighed.shares)
+        if not unread.any():
+            return weighed
+        _, texts = self.embeddings.of([], captions := list(compress(pairs.windows, unread)))
+        pairs.text[unread] = [texts[caption] for caption in captions]
+        return self.head.with_captions(weighed)
 
 
 def _shape(post: PostReading) -> str:

@@ -16,6 +16,7 @@ from veristream.models.fusion.readings import Excerpt
 from veristream.models.pairs import BODY, IMAGE, TEXT, Indices, Mask, Pairs, unit
 
 OPENING_CHARS = 1000
+CAPTION = TEXT | IMAGE  # the needs of the views that read SigLIP's text tower
 
 
 class Features:
@@ -66,6 +67,10 @@ class Features:
         """Not the caption's embedding, so that the kind can be known before that is paid for."""
         return np.hstack([self.meaning, words.characters(self.pairs.windows), self.image, self.lead])
 
+    @property
+    def for_guess(self) -> Floats:
+        return np.hstack([self.meaning, self.image])
+
     @cached_property
     def counts_for_gate(self) -> tuple[csr_array, csr_array]:
         """The text's letters and the body's words, which share the gate's columns."""
@@ -89,15 +94,13 @@ class View:
 VIEWS = {
     "text": View(TEXT, Reason.WORDING, lambda f: [f.meaning]),
     "wording": View(TEXT, Reason.WORDING, lambda f: [f.wording]),
-    "caption": View(TEXT | IMAGE, Reason.WORDING, lambda f: [f.text]),
-    "caption_wording": View(TEXT | IMAGE, Reason.WORDING, lambda f: [f.wording]),
+    "caption": View(CAPTION, Reason.WORDING, lambda f: [f.text]),
+    "caption_wording": View(CAPTION, Reason.WORDING, lambda f: [f.wording]),
     "words": View(TEXT, Reason.WORDING, lambda f: words.words(f.pairs.windows)),
     "letters": View(TEXT, Reason.WORDING, lambda f: f.pairs.letters),
     "image": View(IMAGE, Reason.PICTURE, lambda f: [f.image]),
-    "agreement": View(TEXT | IMAGE, Reason.TEXT_UNLIKE_PICTURE, lambda f: [f.agreement]),
-    "joint": View(
-        TEXT | IMAGE, Reason.TEXT_WITH_PICTURE, lambda f: [f.text, f.image, f.bilinear, f.agreement]
-    ),
+    "agreement": View(CAPTION, Reason.TEXT_UNLIKE_PICTURE, lambda f: [f.agreement]),
+    "joint": View(CAPTION, Reason.TEXT_WITH_PICTURE, lambda f: [f.text, f.image, f.bilinear, f.agreement]),
     "lead": View(TEXT | BODY, Reason.ARTICLE_WORDING, lambda f: [f.meaning, f.lead, f.similarity]),
     "body_words": View(BODY, Reason.ARTICLE_WORDING, lambda f: f.of_bodies(words.words)),
     "body_letters": View(BODY, Reason.ARTICLE_WORDING, lambda f: f.of_bodies(words.letters, OPENING_CHARS)),

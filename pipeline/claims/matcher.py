@@ -152,7 +152,9 @@ class Matcher:
                     stance = heads.stance(*one.to_judge, outputs) if one.claim.claim else "unclear"
                     yield ClaimMatch(one, float(expit(same - heads.cited)), sure, stance)
 
-        return [sorted(judged(own), key=lambda one: -one.closeness) for own in likely]
+        return [
+            sorted(judged(own), key=lambda one: (-one.closeness, one.candidate.claim.id)) for own in likely
+        ]
 
     def nearest(self, items: Sequence[Item], count: int) -> list[list[str]]:
         """The ids of each post's nearest fact-checks, best first, however far they are."""

@@ -26,6 +26,7 @@ from veristream.training.examples import FEWEST, Example, folds, labels
 from veristream.training.features import CHUNK, StoredMeanings, pairs_of, stored_embeddings
 from veristream.training.fitting.bars import fit_bars
 from veristream.training.fitting.familiarity import fit_familiar
+from veristream.training.fitting.guess import fit_guess
 from veristream.training.fitting.recipe import Fitted, Recipe
 from veristream.training.fitting.stacking import Stacker
 from veristream.training.fitting.stand_ins import describe_traffic
@@ -74,6 +75,9 @@ def fit(
     say(f"Fitting {len(rows):,} rows of {len(names)} kind(s): {', '.join(names)}")
     stacker = Stacker(pairs, fake, kind, fold, _weights(fake, kind, cells, everyday), recipe.seed)
     *without_fold, head = stacker.fit()
+    if any(captioned := [bool(one.texts) for one in wholes]):
+        captions = pairs_of(embeddings, list(compress(wholes, captioned)), recipe.network_start)
+        head |= fit_guess(FusionHead(head), captions, fold[captioned])
     familiar = fit_familiar(pairs, fold == fold.max(), stacker.features.meaning, recipe.seed)
 
     unset = Bars(fixed=0, usual=(0, 0), kinds=[])
