@@ -5,7 +5,7 @@
 
 FROM python:3.14-slim-trixie AS source
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE deploy/not-for-serving.txt ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY api api
 COPY cli cli
 COPY examples examples
@@ -22,10 +22,9 @@ ARG PIP_EXTRA_INDEX_URL
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt .
 
 FROM source AS without-torch
+COPY deploy/install-for-serving deploy/not-for-serving.txt deploy/
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir uv && python -m venv --without-pip /opt/venv \
-    && uv pip install --no-cache --no-config --compile-bytecode --python /opt/venv/bin/python \
-    -c constraints.txt --excludes not-for-serving.txt .
+RUN pip install --no-cache-dir uv && UV_NO_CACHE=1 deploy/install-for-serving /opt/venv
 
 FROM python:3.14-slim-trixie AS base
 RUN useradd --uid 10001 --create-home veristream

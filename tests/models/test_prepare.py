@@ -16,7 +16,12 @@ from veristream.paths import cache_path
 pytestmark = pytest.mark.slow
 
 LEFT_OUT = (Path(__file__).parents[2] / "deploy" / "not-for-serving.txt").read_text().splitlines()
-MODULES = {"scikit-learn": "sklearn", "py-rattler": "rattler"}
+MODULES = {
+    "scikit-learn": "sklearn",
+    "py-rattler": "rattler",
+    "huggingface-hub": "huggingface_hub",
+    "grpcio": "grpc",
+}
 WITHOUT = """
 from importlib.machinery import PathFinder
 find = PathFinder.find_spec
