@@ -12,6 +12,7 @@ from veristream.errors import BundleError
 from veristream.models.bundle import EncoderSpec, Weights
 from veristream.models.hub import base_file, check_weights, quiet_loading, reaching
 from veristream.models.tensors import restore
+from veristream.models.token_merging import TOKEN_MERGES, MergingEncoder
 
 QUERY_AND_VALUE = r".*\.(q_proj|v_proj|query|value)"
 
@@ -183,4 +184,7 @@ class DualEncoder(nn.Module):
         restore(encoder, weights)
         if spec.lora:
             encoder._merge()
+        if TOKEN_MERGES in weights:
+            tower = encoder.image.model
+            tower.encoder = MergingEncoder(tower.encoder.layers, weights[TOKEN_MERGES].tolist())
         return encoder.requires_grad_(False)

@@ -25,6 +25,7 @@ from veristream.models.hub import DEFAULT_BACKBONE
 from veristream.models.samples import Picture
 from veristream.models.tensors import Hardware, stored
 from veristream.models.text import WINDOW_TOKENS, Tokens, clean
+from veristream.models.token_merging import TOKEN_MERGES, schedule
 from veristream.paths import cache_path
 from veristream.training.examples import hashes, load_examples
 from veristream.training.features import embed_all, stored_embeddings, with_ranges
@@ -85,7 +86,11 @@ class Distiller:
             seed=self._seed,
             checkpoint=cache_path("runs") / digest(self.spec.model_dump(), self._seed, list(found)),
         ).run()
-        return {name: value for name, value in stored(self._student).items() if name.startswith("image.")}
+        config = self._student.image.model.config
+        merges = schedule(config.num_hidden_layers, (IMAGE_SIZE // config.patch_size) ** 2)
+        return {TOKEN_MERGES: np.array(merges, np.uint8)} | {
+            name: value for name, value in stored(self._student).items() if name.startswith("image.")
+        }
 
     def text(self, texts: Sequence[str], labelled: dict[str, bool]) -> Weights:
         """Teach the full tower's embeddings of `texts`, and the wording score of `labelled`."""

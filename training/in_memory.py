@@ -79,4 +79,4 @@ def _records(posts: Any, parser: Parser) -> Iterator[RawRow]:
 @lru_cache(1)
 def _classifier(model: str, engine: str, may_flag: bool, saved: int) -> Classifier:
     """`saved` is only in the cache's key, so that a bundle that was trained again is loaded again."""
-    return Classifier.load(model, engine=engine, may_flag=may_flag)
+    return Classifier.load(model, engine=engine, may_flag=may_flag, warm=False)

@@ -11,7 +11,7 @@ from veristream.models.claims.deberta import Entailment
 from veristream.models.claims.minilm import Ranker, SentenceEncoder, merged
 from veristream.models.claims.tokens import Base, vocabulary
 from veristream.models.engines.prepared import prepare
-from veristream.models.engines.quantise import Int8Embedding, rounded_rows
+from veristream.models.engines.quantise import Int4Embedding, rounded_rows
 
 op = torch.onnx.ops.symbolic
 
@@ -64,7 +64,7 @@ def export(what: str, adapter: Weights, folder: Path) -> None:
         if isinstance(layer, nn.Linear) and "layer" in place:
             network.set_submodule(place, linear(layer))
         elif isinstance(layer, nn.Embedding) and "word" in place:
-            network.set_submodule(place, Int8Embedding(layer.weight.data))
+            network.set_submodule(place, Int4Embedding(layer.weight.data))
     torch.onnx.export(
         network.eval(),
         (torch.arange(8)[None], torch.arange(8)[None]),

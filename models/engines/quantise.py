@@ -4,6 +4,7 @@ No scale depends on a batch: each is either fixed, from ranges that training mea
 Weights take 7 bits, since processors without VNNI overflow on 8; all processors then run the same graph.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ HEADROOM = 1.15  # over the widest input that training saw
 GELU_ZERO = 32  # of 255 steps, those below zero: GELU's least value is -0.17
 GELU_PEAK = 1.2  # the least range of a token at which those steps reach that value
 MEASURED = ("self_attn.q_proj", "self_attn.out_proj", "mlp.fc1", "mlp.fc2")
+GROUP = 64  # numbers of a 4-bit table that share a scale
+INT4_WORDS = "range.int4_words"  # marks a 4-bit vocabulary. A bundle without it keeps 8, and its scores
 
 
 def measure_ranges(encoder: DualEncoder, batches: Sequence[Batch]) -> Weights:
@@ -43,7 +46,7 @@ def measure_ranges(encoder: DualEncoder, batches: Sequence[Batch]) -> Weights:
         if ".layers." in name and name.endswith(MEASURED):
             layer.register_forward_pre_hook(watch(name))
     PlainEngine(encoder, Hardware.choose()).run(batches)
-    ranges = {}
+    ranges: Weights = {INT4_WORDS: np.ones(1, np.uint8)}
     for name, parts in seen.items():
         low, mean, high = torch.stack(parts, 1)
         ranges[f"range.{name}"] = torch.stack([low.amin(0), mean.mean(0), high.amax(0)]).half().cpu().numpy()
@@ -106,6 +109,26 @@ class Int8Embedding(nn.Module):
         return nn.functional.embedding(ids, self.table).float() * nn.functional.embedding(ids, self.scale)
 
 
+class Int4Embedding(nn.Module):
+    """Two numbers in a byte. That adds a tenth to the variance of the int8 layers' own error."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.group = math.gcd(GROUP, table.shape[1])
+        groups = table.reshape(len(table), -1, self.group)
+        low, high = groups.aminmax(dim=-1)
+        scale = (torch.where(high > -low, high, low) / -8).half()  # the peak gets the one step without a twin
+        steps = (groups / scale[..., None]).nan_to_num_().round_().clamp_(-8, 7).add_(8).to(torch.uint8)
+        first, second = steps.flatten(1).chunk(2, 1)
+        self.scale, self.table = nn.Buffer(scale), nn.Buffer(first * 16 + second)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        both = nn.functional.embedding(ids, self.table).float()
+        first = (both / 16).floor()
+        steps = torch.cat([first, both - 16 * first], -1).unflatten(-1, (-1, self.group)) - 8
+        return (steps * nn.functional.embedding(ids, self.scale).float()[..., None]).flatten(-2)
+
+
 def _smooth(source: Any, readers: list[Any], measured: Tensor) -> tuple[Tensor, float]:
     """Centre and even out the channels that `source` feeds to `readers`, leaving the product as it was.
 
@@ -148,7 +171,8 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
                 layer, {part: torch.tensor(weights[f"range.{name}.{part}"]).float() for part in MEASURED}
             )
     tokens = encoder.text.model.embeddings
-    tokens.token_embedding = Int8Embedding(tokens.token_embedding.weight.data)
+    table = Int4Embedding if INT4_WORDS in weights else Int8Embedding
+    tokens.token_embedding = table(tokens.token_embedding.weight.data)
 
     free = torch.export.Dim.DYNAMIC
     pixels = np.zeros((2, spec.image_size, spec.image_size, 3), np.uint8)

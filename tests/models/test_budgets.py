@@ -70,6 +70,18 @@ def test_bars_keep_the_order_of_scores_and_a_flagged_part_holds_its_post(logit, 
         assert 0.5 < bars.part(logit, shares, "any other") < 2
 
 
+@settings(derandomize=True)
+@given(st.floats(-9, 9), st.floats(0, 3), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["a", "b"]))
+def test_no_logit_in_a_settled_range_holds_a_post_or_changes_its_class(least, width, place, share, cell):
+    bars = Bars(fixed=0, usual=(0.5, 2), kinds=[(0.5, 2), (3, 2.5)], cells={"a": [(4, 2.5), (3, 6)]})
+    shares, logit = np.array([share, 1 - share]), least + place * width
+    if bars.settled(np.array([least]), np.array([least + width]), shares[None]):
+        assert max(bars.whole(logit, shares, cell), bars.part(logit, shares, cell)) < bars.usual[0] + 1e-6
+        assert (logit > 0) == (least > 0)
+    else:
+        assert least + width >= 0
+
+
 def test_a_held_out_span_full_of_fakes_does_not_make_every_post_fake():
     fake = np.arange(1000) % 10 < 7
     logits = np.random.default_rng(0).normal(0.2 * (fake - 0.5))

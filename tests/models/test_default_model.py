@@ -13,6 +13,8 @@ from veristream.examples import POSTS
 from veristream.models.bundle import Bundle
 from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
+from veristream.models.engines import int8
+from veristream.models.fusion.head import FusionHead
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.item import Item
 from veristream.training.loaders import Reader
@@ -120,6 +122,28 @@ def test_a_batch_of_the_largest_posts_takes_bounded_memory(model):
     tracemalloc.stop()
     assert len({round(one.score, 5) for one in verdicts}) == 1
     assert peak < 100e6
+
+
+def test_a_caption_is_encoded_unless_the_post_is_surely_allowed(model, monkeypatch):
+    posts = examples(model)
+    samples = [Sample(one.post, other.pictures) for one in posts for other in posts[:4] if other.pictures]
+    quick = model.classify(samples)
+    monkeypatch.setattr(FusionHead, "guesses", False)
+    pairs = list(zip(quick, model.classify(samples), strict=True))
+    assert [one.decision for one, _ in pairs] == [exact.decision for _, exact in pairs]
+    held = [(one, exact) for one, exact in pairs if one.decision != "allow"]
+    assert held and all(one.score == pytest.approx(exact.score, abs=1e-5) for one, exact in held)
+    assert any(exact.signals.keys() - one.signals.keys() == {"image_text_agreement"} for one, exact in pairs)
+
+
+def test_a_model_that_is_not_warmed_loads_a_tower_when_a_post_needs_it(model, monkeypatch):
+    opened, real = [], int8.open_graph
+    monkeypatch.setattr(int8, "open_graph", lambda path: opened.append(path.stem) or real(path))
+    cold, shark = Classifier.load(engine="int8", warm=False), examples(model)[1]
+    assert (verdict(cold, CLAIM).score, opened) == (verdict(model, CLAIM).score, [])
+    assert (cold.classify([shark])[0].score, opened) == (model.classify([shark])[0].score, ["image", "text"])
+    Classifier.load(engine="int8")
+    assert opened[2:] == ["image", "text"]
 
 
 def test_every_picture_counts(model):

@@ -13,6 +13,7 @@ from veristream.models.bundle import NETWORK_START
 from veristream.models.credibility import credibility
 from veristream.models.efnd.network import margin_loss, squash
 from veristream.models.efnd.preparation import prepare
+from veristream.models.engines.quantise import Int4Embedding
 from veristream.models.policy import Policy
 from veristream.models.samples import Sample, Score
 from veristream.models.text import clean
@@ -131,3 +132,16 @@ def test_efnd_preparation_and_capsule_equations():
     capsules = torch.tensor([[0.1, 0.0, 0.9, 0.0]])
     assert margin_loss(capsules, torch.tensor([1.0])) == pytest.approx(0, abs=1e-6)
     assert margin_loss(capsules, torch.tensor([0.0])) == pytest.approx(1.5 * 0.8**2)
+
+
+@quick
+@given(st.integers(0, 2**31), st.sampled_from([32, 96, 384]))
+def test_a_4_bit_table_is_within_a_step_of_each_number(seed, width):
+    torch.manual_seed(seed)
+    table, ids = (
+        torch.randn(5, width) * torch.tensor([[0], [0.01], [0.1], [1], [30]]),
+        torch.randperm(5)[None],
+    )
+    errors = (Int4Embedding(table)(ids) - table[ids]).abs()
+    step = table[ids].abs().amax(-1) / 8
+    assert (errors.amax(-1) <= 1.01 * step).all() and (errors.mean(-1) <= 0.4 * step).all()

@@ -25,7 +25,7 @@ from veristream.pipeline.stage import Resources
 from veristream.training import distil
 from veristream.training.calibrate import calibrate
 from veristream.training.evaluation import scored
-from veristream.training.fitting import loop
+from veristream.training.fitting import guess, loop
 from veristream.training.fitting.recipe import Recipe
 from veristream.training.fitting.thresholds import Budgets
 from veristream.training.loaders import Reader
@@ -84,6 +84,15 @@ def test_fusion_learns_and_a_new_process_gives_the_same_scores(folder, fusion):
     done = veristream("classify", folder / "unseen.jsonl", "--model", fusion.folder, "--engine", "reference")
     again = [json.loads(line)["score"] for line in done.stdout.splitlines()]
     assert again == pytest.approx(scores(fusion, folder / "unseen.jsonl"), abs=1e-6)
+
+
+def test_with_enough_pictures_fusion_learns_to_guess_captions(folder, recipe, fusion, monkeypatch):
+    monkeypatch.setattr(guess, "FEWEST", 50)
+    guessing = train(Reader(), [folder / "train.jsonl"], folder / "guessing", recipe)
+    (_, quick), (_, exact) = (results(one, folder / "unseen.jsonl") for one in (guessing, fusion))
+    assert [one.decision for one in quick] == [one.decision for one in exact]
+    read = [sum("image_text_agreement" in one.signals for one in some) for some in (quick, exact)]
+    assert 0 < read[0] < 0.7 * read[1]
 
 
 def test_the_same_seed_gives_the_same_bundle(folder, recipe, fusion):
