@@ -38,22 +38,25 @@ def load_scorer(model: str, engine: str, *, warm: bool) -> tuple[Bundle, Scorer,
 
 def open_base(bundle: Bundle, engine: str) -> tuple[Scorer, Embeddings]:
     """A bundle with a dual encoder, without any correction."""
-    manifest, settings, start = bundle.manifest, bundle.manifest.head, bundle.manifest.network_start
-    assert manifest.encoder
-    with ThreadPoolExecutor(2) as aside:  # both spend most of their time outside the interpreter's lock
-        if "coverage" in settings:
-            meanings = aside.submit(open_meanings, settings, bundle.weights("meaning"), engine)
+    with ThreadPoolExecutor(1) as aside:
         if "meaning" in bundle.parts:
-            aside.submit(languages)
-        adapter, weights, familiar = map(bundle.weights, ("encoder", "head", "familiar"))
-        embeddings = Embeddings(manifest.encoder, adapter, open_engine(manifest.encoder, adapter, engine))
-        if manifest.arch != "fusion":
-            return HeadScorer(embeddings, LinearHead(weights), familiar, start), embeddings
-        head = FusionHead(weights, cast(list[str], settings.get("kinds")))
+            aside.submit(languages)  # most of a second, spent outside the interpreter's lock
+        return _base(bundle, engine)
+
+
+def _base(bundle: Bundle, engine: str) -> tuple[Scorer, Embeddings]:
+    manifest, weights, familiar = bundle.manifest, bundle.weights("head"), bundle.weights("familiar")
+    assert manifest.encoder
+    adapter, settings, start = bundle.weights("encoder"), manifest.head, manifest.network_start
+    embeddings = Embeddings(manifest.encoder, adapter, open_engine(manifest.encoder, adapter, engine))
+    if manifest.arch != "fusion":
+        return HeadScorer(embeddings, LinearHead(weights), familiar, start), embeddings
+    head = FusionHead(weights, cast(list[str], settings.get("kinds")))
     if "coverage" not in settings:  # trained in format 1
         return HeadScorer(embeddings, head, familiar, start), embeddings
     coverage, bars = Coverage.model_validate(settings["coverage"]), Bars.model_validate(settings["bars"])
-    return FusionScorer(embeddings, meanings.result(), head, familiar, coverage, bars, start), embeddings
+    meanings = open_meanings(settings, bundle.weights("meaning"), engine)
+    return FusionScorer(embeddings, meanings, head, familiar, coverage, bars, start), embeddings
 
 
 def _scorer(bundle: Bundle, engine: str, warm: bool) -> tuple[Scorer, int]:
@@ -65,7 +68,7 @@ def _scorer(bundle: Bundle, engine: str, warm: bool) -> tuple[Scorer, int]:
         return efnd, efnd.engine.batch_size
     scorer, embeddings = open_base(bundle, engine)
     if warm:
-        _ = embeddings.widths
+        _ = embeddings.widths  # loads and runs both towers
     if "correction" in bundle.parts:
         coverage = Coverage.model_validate(manifest.head["correction"])
         shared = isinstance(scorer, FusionScorer) and scorer.meanings

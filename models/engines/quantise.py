@@ -5,7 +5,7 @@ Weights take 7 bits, since processors without VNNI overflow on 8; all processors
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from veristream.models.engines.plain import PlainEngine
 from veristream.models.engines.prepared import prepare
 from veristream.models.hub import TOKENIZER, load_tokenizer
 from veristream.models.tensors import Hardware
+from veristream.models.text import Windows
 
 WEIGHT_STEPS = 63
 SMOOTHING = 0.5  # the share of an input channel's range that moves into the weights (SmoothQuant)
@@ -110,10 +111,15 @@ class Int8Embedding(nn.Module):
 
 
 class Int4Embedding(nn.Module):
-    """Two numbers in a byte. That adds a tenth to the variance of the int8 layers' own error."""
+    """Two numbers in a byte, which adds less error than the int8 layers do.
 
-    def __init__(self, table: Tensor) -> None:
+    The rows of `exact` are kept whole. SigLIP needs that for its padding, whose error would fill every text.
+    """
+
+    def __init__(self, table: Tensor, exact: Iterable[int] = ()) -> None:
         super().__init__()
+        self.exact = sorted(exact)
+        self.rows = nn.Buffer(table[self.exact])
         self.group = math.gcd(GROUP, table.shape[1])
         groups = table.reshape(len(table), -1, self.group)
         low, high = groups.aminmax(dim=-1)
@@ -126,7 +132,10 @@ class Int4Embedding(nn.Module):
         both = nn.functional.embedding(ids, self.table).float()
         first = (both / 16).floor()
         steps = torch.cat([first, both - 16 * first], -1).unflatten(-1, (-1, self.group)) - 8
-        return (steps * nn.functional.embedding(ids, self.scale).float()[..., None]).flatten(-2)
+        found = (steps * nn.functional.embedding(ids, self.scale).float()[..., None]).flatten(-2)
+        for token, row in zip(self.exact, self.rows, strict=True):
+            found = torch.where(ids[..., None] == token, row, found)
+        return found
 
 
 def _smooth(source: Any, readers: list[Any], measured: Tensor) -> tuple[Tensor, float]:
@@ -171,8 +180,11 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
                 layer, {part: torch.tensor(weights[f"range.{name}.{part}"]).float() for part in MEASURED}
             )
     tokens = encoder.text.model.embeddings
-    table = Int4Embedding if INT4_WORDS in weights else Int8Embedding
-    tokens.token_embedding = table(tokens.token_embedding.weight.data)
+    table, marks = (
+        tokens.token_embedding.weight.data,
+        {spec.pad_id, *Windows(load_tokenizer(spec)).tokens("")},
+    )
+    tokens.token_embedding = Int4Embedding(table, marks) if INT4_WORDS in weights else Int8Embedding(table)
 
     free = torch.export.Dim.DYNAMIC
     pixels = np.zeros((2, spec.image_size, spec.image_size, 3), np.uint8)

@@ -15,6 +15,7 @@ from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.models.engines import int8
 from veristream.models.fusion.head import FusionHead
+from veristream.models.pairs import unit
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.item import Item
 from veristream.training.loaders import Reader
@@ -60,6 +61,16 @@ def test_int8_agrees_with_the_reference(model):
         [v.score for v in one.classify(samples)] for one in (model, Classifier.load(engine="reference"))
     )
     assert np.abs(np.subtract(fast, exact)).mean() < 0.03
+
+
+def test_the_int8_text_tower_tells_captions_apart_as_the_reference_does(model):
+    """Rounding the padding's row to 4 bits would fail this."""
+    texts = [sample.post.text.lower() for sample in examples(model)]
+    fast, exact = (
+        unit(np.stack([*one.scorer.embeddings.of([], texts)[1].values()])[:, :-1])
+        for one in (model, Classifier.load(engine="reference"))
+    )
+    assert np.square(fast - exact).mean() < 0.04 * exact.var(0).mean()
 
 
 def test_texts_of_unequal_width_can_share_a_batch():

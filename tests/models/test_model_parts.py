@@ -142,6 +142,7 @@ def test_a_4_bit_table_is_within_a_step_of_each_number(seed, width):
         torch.randn(5, width) * torch.tensor([[0], [0.01], [0.1], [1], [30]]),
         torch.randperm(5)[None],
     )
-    errors = (Int4Embedding(table)(ids) - table[ids]).abs()
+    errors = (Int4Embedding(table, [3])(ids) - table[ids]).abs()
+    assert not errors[ids == 3].any() and errors[ids == 4].any()
     step = table[ids].abs().amax(-1) / 8
     assert (errors.amax(-1) <= 1.01 * step).all() and (errors.mean(-1) <= 0.4 * step).all()
