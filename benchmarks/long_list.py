@@ -3,7 +3,7 @@
     python benchmarks/long_list.py DATA [--only KIND...] [--rounds N]
 
 The claims are those of the sets in docs/fact-checks.md, filled up with titles and health rumours.
-With an empty cache it takes a quarter of an hour.
+`mix` is timed beside a peer of stock parts. With an empty cache it all takes about forty minutes.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 
 import aiohttp
-from run import throughput, worker
+from run import run_peers, show_latency, throughput, worker
 from workloads import Workloads, reader
 
 from veristream.events import FactCheck
@@ -30,20 +30,28 @@ from veristream.stream.kafka.topics import create_topics
 from veristream.stream.local import Kafka, Redis
 from veristream.stream.local.stack import environment
 
-KINDS = ("tweets", "photos", "articles")
+KINDS = ("tweets", "photos", "articles", "mix")
 CLAIMS, TWEETS = 100_000, 3000
 FILES = ("claims/*/factchecks", "claims/rated/[bps]*", "fakeddit/titles", "wild/covid-rumor/train")
 NEW = "The harbour lighthouse has been sold to a foreign casino company."
 
 
-def write_feed(data, file):
-    """Each item is padded to the 2 kB that those of Data Commons' feed take."""
+def listed(data):
     lines = (
         line for pattern in FILES for path in sorted(data.glob(f"{pattern}.jsonl")) for line in path.open()
     )
+    return [*map(json.loads, islice(lines, CLAIMS))]
+
+
+def claim_of(row):
+    return row.get("claim") or row.get("text") or row["title"]
+
+
+def write_feed(rows, file):
+    """Each item is padded to the 2 kB that those of Data Commons' feed take."""
     with file.open("w") as out:
         out.write('{"@type": "DataFeed", "dataFeedElement": [')
-        for number, row in enumerate(map(json.loads, islice(lines, CLAIMS))):
+        for number, row in enumerate(rows):
             review = {
                 "@type": "ClaimReview",
                 "claimReviewed": row.get("claim") or row.get("text"),
@@ -91,6 +99,62 @@ async def compare(settings, name, posts):
     print(f"{name}: {rates[1] / rates[0]:.0%} of the rate", flush=True)
 
 
+async def our_citations(settings, posts):
+    """The claim that each post's verdict cites first, or None."""
+    found = {}
+    async with (
+        worker(settings) as (settings, _, _),
+        AsyncClient(settings) as client,
+        client.verdicts() as verdicts,
+    ):
+        await client.send(posts)
+        async for verdict in verdicts:
+            found[verdict.post_id] = verdict.fact_checks[0].claim if verdict.fact_checks else None
+            if len(found) == len(posts):
+                return [found[post.id] for post in posts]
+
+
+def beside_stock_parts(settings, work, rows):
+    """The peer's time is that of its search, plus that of the fastest encoders on the same posts."""
+    from stock_parts import StockParts
+
+    stock, posts = StockParts([*map(claim_of, rows)]), work.mix()
+    encoders = min(
+        len(posts) * one["text_seconds"] + sum(len(post.images) for post in posts) * one["image_seconds"]
+        for one in run_peers(work.data, work.folder, accuracy=False).values()
+    )
+    stock.cited(posts[:32])  # warms it
+    began, cited = time.perf_counter(), stock.cited(posts)
+    theirs = len(posts) / (encoders + time.perf_counter() - began)
+    rate, memory, _ = asyncio.run(throughput(settings, posts))
+    print(
+        f"mix: {rate:.1f} posts/s, {rate / theirs:.2f}x the stock parts' {theirs:.1f}; MB {memory}",
+        flush=True,
+    )
+    asyncio.run(show_latency(settings, posts[:600], rate))
+
+    checked = list(reader.rows(work.data / "claims/checkthat/test.jsonl"))
+    claims = {row.get("id"): claim_of(row).split() for row in rows}
+    tweets = [post for post in posts if not post.images]
+    asked = [row.post for row in checked]
+    for name, found in (
+        (
+            "stock parts",
+            stock.cited(asked) + [one for one, post in zip(cited, posts, strict=True) if not post.images],
+        ),
+        ("veristream", asyncio.run(our_citations(settings, asked + tweets))),
+    ):
+        right = sum(
+            (claim or "").split() in map(claims.get, row.matches)
+            for claim, row in zip(found, checked, strict=False)
+        )
+        wrong = sum(map(bool, found[len(checked) :]))
+        print(
+            f"{name}: right for {right} of {len(checked)} fact-checked tweets; "
+            f"cites for {wrong} of {len(tweets)} ordinary ones"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
@@ -100,7 +164,7 @@ def main():
     with tempfile.TemporaryDirectory() as name, Kafka(folder := Path(name)) as kafka, Redis(folder) as redis:
         settings = Settings(kafka=kafka.bootstrap, redis=redis.url, fact_checks_topic="fact-checks")
         work = Workloads(data, folder)
-        write_feed(data, feed := folder / "feed.json")
+        write_feed(rows := listed(data), feed := folder / "feed.json")
         asyncio.run(create_topics(settings))
         began = time.monotonic()
         add = [
@@ -119,11 +183,13 @@ def main():
         )
         asyncio.run(first_start(settings))
         tweets = work.tweets()
-        photos = (reader.inlined(row) for row in reader.rows(data / "everyday/photos/test.jsonl"))
-        workloads = {"tweets": tweets[:: len(tweets) // TWEETS], "photos": list(islice(photos, 200))}
+        workloads = {"tweets": tweets[:: len(tweets) // TWEETS], "photos": work.everyday_photos()[:200]}
         workloads["articles"] = work.articles(100)
         for kind in [*arguments.only] * arguments.rounds:
-            asyncio.run(compare(settings, kind, workloads[kind]))
+            if kind == "mix":
+                beside_stock_parts(settings, work, rows)
+            else:
+                asyncio.run(compare(settings, kind, workloads[kind]))
 
 
 if __name__ == "__main__":

@@ -93,21 +93,31 @@ def openvino(tower, items):
             yield lambda items, size=size, encode=encode: encode(items, size)
 
 
-def onnxruntime(tower, items):
-    import onnxruntime as ort
-
-    path = cache_path("peers") / f"{tower}-int8.onnx"
+def dynamic_int8(name, export):
+    """The path of a graph. `export` gives that of the full-precision one."""
+    path = cache_path("peers") / f"{name}-int8.onnx"
     if not path.exists():
         import onnx
         from onnxruntime.quantization import quantize_dynamic
 
-        model = onnx.load(exported(tower, items))
+        model = onnx.load(export())
         del model.graph.value_info[:]
         quantize_dynamic(model, path, ["MatMul"], per_channel=True, reduce_range=True)
+    return path
+
+
+def open_session(path, threads):
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    return ort.InferenceSession(path, options)
+
+
+def onnxruntime(tower, items):
+    path = dynamic_int8(tower, lambda: exported(tower, items))
     for inner, size in (CORES, 16), (1, 1):
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = inner
-        session = ort.InferenceSession(path, options)
+        session = open_session(path, inner)
         port = session.get_inputs()[0].name
         yield in_batches(
             lambda items, s=session, port=port: s.run(None, {port: items})[0], size, CORES // inner

@@ -38,6 +38,7 @@ from veristream.stream.local import Kafka, Redis
 from veristream.stream.local.process import free_port
 from veristream.stream.local.stack import environment
 from veristream.training.replay import Replay
+from veristream.training.rows import Row
 
 PARTITIONS = 4
 WORKLOADS = ("distinct", "reposts", "tweets", "headlines", "articles", "photos")
@@ -98,8 +99,20 @@ async def throughput(settings, posts, until=None, judged=()):
 async def latency(settings, posts, rate):
     async with worker(settings) as (settings, _, _):
         replay = Replay(settings, rate=rate)
-        await replay.run(posts, reader.inlined, lambda *_: None)
+        await replay.run([Row(post) for post in posts], lambda row, _: row.post, lambda *_: None)
         return replay.figures()["latency_ms"]
+
+
+async def show_latency(settings, posts, capacity):
+    """The lone post has a picture."""
+    lone = await latency(settings, [post for post in posts if post.images][:30], 1)
+    half = await latency(settings, posts, capacity / 2)
+    print(
+        f"veristream, latency: a lone post {lone['p50']:.0f} ms; at half of capacity "
+        f"p50 {half['p50']:.0f} ms and p99 {half['p99']:.0f} ms, "
+        f"{half['p99'] / lone['p50']:.1f}x a lone post's",
+        flush=True,
+    )
 
 
 def peer_inputs(data, name, *sides):
@@ -197,13 +210,7 @@ async def run_ours(settings, work, peers, parts):
             f"veristream, distinct, 1,000 known fakes: {known:.1f} posts/s, {known / rates['distinct']:.2f}x"
         )
     if "distinct" in rates and "latency" in parts:
-        lone = await latency(settings, work.snopes[:30], 5)
-        half = await latency(settings, work.snopes, rates["distinct"] / 2)
-        print(
-            f"veristream, latency: a lone post {lone['p50']:.0f} ms; at half of capacity "
-            f"p50 {half['p50']:.0f} ms and p99 {half['p99']:.0f} ms, "
-            f"{half['p99'] / lone['p50']:.1f}x a lone post's"
-        )
+        await show_latency(settings, work.distinct(), rates["distinct"])
     if "backlog" in parts:
         _, memory, _ = await throughput(settings, work.backlog(), until=5000)
         print(f"veristream, 5,000 posts with 100,000 waiting: MB {memory}")

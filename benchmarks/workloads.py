@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle, islice
 
 import numpy as np
+from more_itertools import interleave
 from PIL import Image
 
 from veristream.events import Feedback
@@ -65,6 +66,15 @@ class Workloads:
             image = {"url": f"{self.address}/{row.post.id}.jpg"}
             posts.append({"id": row.post.id, "text": row.post.text, "images": [image]})
         return posts
+
+    def everyday_photos(self):
+        return [reader.inlined(row) for row in reader.rows(self.data / "everyday/photos/test.jsonl")]
+
+    def mix(self, count=1500):
+        """Nine tweets to one picture post, which is in turn an everyday photo and a claim about a picture."""
+        tweets, claims = self.tweets(), map(reader.inlined, reversed(self.snopes))
+        tweets, pictured = tweets[:: len(tweets) // count], interleave(self.everyday_photos(), claims)
+        return [next(pictured) if number % 10 == 9 else tweets[number] for number in range(count)]
 
     def judged(self):
         posts = (reader.inlined(row) for row in rows(self.data, "fakeddit", "train")[:1000])
