@@ -57,7 +57,8 @@ def explain(reasons: Sequence[Reason], citation: Citation | None = None) -> str:
     if first and citation:
         return _citing(first, citation)
     if first in _DEGREES:
-        evidence = " and in ".join([_EVIDENCE[reason] for reason in reasons if reason in _EVIDENCE])
+        named = [_EVIDENCE[reason] for reason in reasons if reason in _EVIDENCE]
+        evidence = " and in ".join(filter(None, [", in ".join(named[:-1]), *named[-1:]]))
         return (
             f"An automatic check found that this post {_DEGREES[first]} known false posts"
             f"{evidence and f' in {evidence}'}, which is a warning sign and not proof."
