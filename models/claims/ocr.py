@@ -1,6 +1,7 @@
 """The words in a picture, read by RapidOCR with the models in its package. Nothing is downloaded."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from veristream.errors import SettingsError
+from veristream.models.cores import usable_cores
 from veristream.models.engines.prepared import open_graph
 from veristream.models.images import Pixels, Size
 
@@ -38,6 +40,7 @@ class Ocr:
             _rapid("Rec", path, {"Global.use_preprocess_img": False})
             for path in (own / _RECOGNISER, *map(checked_recogniser, recognisers))
         ]
+        self._cores = ThreadPoolExecutor(usable_cores(), "lines")  # so that one dense page uses them all
 
     def read(self, pixels: Pixels, most_length: float) -> str:
         """Return a paragraph on each line. Past `most_length`, the smallest print is left out."""
@@ -49,8 +52,9 @@ class Ocr:
         largest = np.argsort(-heights, kind="stable")
         kept = np.sort(largest[np.cumsum((widths / heights + 1)[largest]) <= most_length])
         text, above = "", None
-        for number in kept:
-            if line := self._recognise(get_rotate_crop_image(pixels, boxes[number].copy())):
+        crops = (get_rotate_crop_image(pixels, boxes[number].copy()) for number in kept)
+        for number, line in zip(kept, self._cores.map(self._recognise, crops), strict=True):
+            if line:
                 height, top = heights[number], boxes[number, 0, 1]
                 follows = above is not None and top - boxes[above, 3, 1] < 0.8 * height
                 text += (" " if follows and 0.67 < heights[above] / height < 1.5 else "\n") + line
