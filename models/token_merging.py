@@ -35,9 +35,8 @@ class MergingEncoder(nn.Module):
 
     def forward(self, inputs_embeds: Tensor, **_: Any) -> _Output:
         x, bias = inputs_embeds, None
-        members = torch.eye(x.shape[1], device=x.device).expand(
-            x.shape[0], -1, -1
-        )  # [batch, tokens, patches]
+        # [batch, tokens, patches]: 1 where a token stands for a patch
+        members = torch.eye(x.shape[1], device=x.device).expand(x.shape[0], -1, -1)
         for layer, count in zip(self.layers, self._counts, strict=True):
             if count:
                 with torch.autocast(x.device.type, enabled=False):

@@ -180,10 +180,8 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
                 layer, {part: torch.tensor(weights[f"range.{name}.{part}"]).float() for part in MEASURED}
             )
     tokens = encoder.text.model.embeddings
-    table, marks = (
-        tokens.token_embedding.weight.data,
-        {spec.pad_id, *Windows(load_tokenizer(spec)).tokens("")},
-    )
+    table = tokens.token_embedding.weight.data
+    marks = {spec.pad_id, *Windows(load_tokenizer(spec)).tokens("")}
     tokens.token_embedding = Int4Embedding(table, marks) if INT4_WORDS in weights else Int8Embedding(table)
 
     free = torch.export.Dim.DYNAMIC

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from veristream.codes import Reason
 from veristream.events import Author, ModelId, Post
 from veristream.models import words
 from veristream.models.bundle import NETWORK_START
@@ -14,6 +15,7 @@ from veristream.models.credibility import credibility
 from veristream.models.efnd.network import margin_loss, squash
 from veristream.models.efnd.preparation import prepare
 from veristream.models.engines.quantise import Int4Embedding
+from veristream.models.explanation import explain
 from veristream.models.policy import Policy
 from veristream.models.samples import Sample, Score
 from veristream.models.text import clean
@@ -146,3 +148,16 @@ def test_a_4_bit_table_is_within_a_step_of_each_number(seed, width):
     assert not errors[ids == 3].any() and errors[ids == 4].any()
     step = table[ids].abs().amax(-1) / 8
     assert (errors.amax(-1) <= 1.01 * step).all() and (errors.mean(-1) <= 0.4 * step).all()
+
+
+@pytest.mark.parametrize(
+    ("count", "ending"),
+    [
+        (0, "posts, which"),
+        (1, "posts in its wording, which"),
+        (3, "posts in its wording, in its picture and in its article's wording, which"),
+    ],
+)
+def test_an_explanation_lists_its_evidence(count, ending):
+    evidence = [Reason.WORDING, Reason.PICTURE, Reason.ARTICLE_WORDING][:count]
+    assert ending in explain([Reason.HIGH_SCORE, *evidence])
