@@ -132,7 +132,7 @@ class Int4Embedding(nn.Module):
         both = nn.functional.embedding(ids, self.table).float()
         first = (both / 16).floor()
         steps = torch.cat([first, both - 16 * first], -1).unflatten(-1, (-1, self.group)) - 8
-        found = (steps * nn.functional.embedding(ids, self.scale).float()[..., None]).flatten(-2)
+        found: Tensor = (steps * nn.functional.embedding(ids, self.scale).float()[..., None]).flatten(-2)
         for token, row in zip(self.exact, self.rows, strict=True):
             found = torch.where(ids[..., None] == token, row, found)
         return found
