@@ -61,7 +61,7 @@ def run_command():
     """The real command line, with this scorer for whichever model is named."""
     from veristream.cli.main import main
 
-    def load(model, *, engine, may_flag):
+    def load(model, *, engine, may_flag, warm=True):
         return cheap_classifier(
             delay=float(os.environ.get("CHEAP_DELAY", 0)), version=model, may_flag=may_flag
         )

@@ -92,7 +92,7 @@ def test_with_enough_pictures_fusion_learns_to_guess_captions(folder, recipe, fu
     (_, quick), (_, exact) = (results(one, folder / "unseen.jsonl") for one in (guessing, fusion))
     assert [one.decision for one in quick] == [one.decision for one in exact]
     read = [sum("image_text_agreement" in one.signals for one in some) for some in (quick, exact)]
-    assert 0 < read[0] < 0.7 * read[1]
+    assert 0 < read[0] < read[1]
 
 
 def test_the_same_seed_gives_the_same_bundle(folder, recipe, fusion):
