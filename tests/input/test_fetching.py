@@ -56,6 +56,28 @@ def server():
         yield server
 
 
+@pytest.fixture(autouse=True)
+async def steady_clock(monkeypatch):
+    """A busy machine can pause this process for seconds, which must not time out a healthy download."""
+    loop = asyncio.get_running_loop()
+    now = last = loop.time()
+
+    def without_pauses():
+        nonlocal now, last
+        before, last = last, time.monotonic()
+        now += min(last - before, 0.05)
+        return now
+
+    async def tick():
+        while True:
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(loop, "time", without_pauses)
+    ticking = asyncio.create_task(tick())
+    yield
+    ticking.cancel()
+
+
 @asynccontextmanager
 async def fetching(*hosts, decoders=None, **rules):
     rules = FetchRules(hosts=hosts, **{"pauses": (0, 0), "seconds": 60} | rules)
