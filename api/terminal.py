@@ -12,6 +12,10 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), " ".join(text.split()))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def table(rows: Sequence[Sequence[object]], *, markdown: bool = False) -> str:
     """The first row is the header. A float gets three decimals, and None an empty cell."""
     from tabulate import tabulate

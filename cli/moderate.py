@@ -11,7 +11,7 @@ import typer
 from veristream.cli.files import require_suffix
 from veristream.cli.options import KAFKA, until_stopped, with_settings
 from veristream.errors import InputError, SettingsError
-from veristream.terminal import printable, table
+from veristream.terminal import counted, printable, table
 
 if TYPE_CHECKING:
     from veristream.events import Label
@@ -43,7 +43,7 @@ def feedback(
     labels: dict[Choice, Label] = {Choice.fake: "fake", Choice.real: "real"}
     posts = list(dict.fromkeys(post_ids))
     asyncio.run(label_posts(settings, posts, labels.get(label), moderator, note))
-    print(f"Sent to {settings.topics.feedback}: {label}, for {_count(len(posts), 'post')}", file=sys.stderr)
+    print(f"Sent to {settings.topics.feedback}: {label}, for {counted(len(posts), 'post')}", file=sys.stderr)
 
 
 @app.command()
@@ -121,7 +121,7 @@ def forget(
     count = asyncio.run(archive.forget(settings, set(post or ()), set(author or ())))
     profiles = " and any cached profile" if author and settings.uses_redis else ""
     print(
-        f"Deleted {_count(count, 'judgement')}{profiles}. Other topics keep records until they expire.",
+        f"Deleted {counted(count, 'judgement')}{profiles}. Other topics keep records until they expire.",
         file=sys.stderr,
     )
 
@@ -145,10 +145,6 @@ def compare(
     print(json.dumps(report) if as_json else "\n".join(_describe(report)))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _describe(report: dict[str, Any]) -> list[str]:
     def counts(title: str, rows: dict[str, dict[str, int]]) -> list[str]:
         return [
@@ -162,7 +158,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
         return str(side["decision"]) + ("" if side["score"] is None else f" {side['score']:.2f}")
 
     lines = [f"{side}: {printable(', '.join(names))}" for side, names in report["models"].items()]
-    lines.append(f"The same decision on {report['agreement']:.1%} of {_count(report['compared'], 'post')}")
+    lines.append(f"The same decision on {report['agreement']:.1%} of {counted(report['compared'], 'post')}")
     lines.append(
         f"Left out: {report['decided_by_match']} decided by a match, "
         f"{report['shadow_only']} without a live verdict"
@@ -172,7 +168,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
         if any(sides["live"].values()):
             lines += counts(f"Labelled {label}:", sides)
     if trained := report["labelled_in_training"]:
-        lines += ["", f"Not graded: {_count(trained, 'labelled post')} that a model was trained on"]
+        lines += ["", f"Not graded: {counted(trained, 'labelled post')} that a model was trained on"]
     if report["disagreements"]:
         lines += ["", "The widest disagreements (live, shadow):"]
     return lines + [

@@ -10,7 +10,7 @@ import typer
 
 from veristream.cli import files
 from veristream.cli.options import KAFKA, SCORING, with_settings
-from veristream.terminal import printable
+from veristream.terminal import counted, printable
 
 if TYPE_CHECKING:
     from veristream.events import DeadLetter, Post, Verdict
@@ -110,11 +110,12 @@ def send(
             files.warn(f"{file}: skipped: {error}")
 
         if authors:
-            print(f"Sent {client.send_profiles(reader.authors(file))} profiles to {settings.topics.authors}")
+            sent = client.send_profiles(reader.authors(file))
+            print(f"Sent {counted(sent, 'profile')} to {settings.topics.authors}")
         else:
             limit = client.message_limit()
             posts = (reader.inlined(row, limit) for row in reader.rows(file, labels="ignored"))
-            print(f"Sent {client.send(posts, on_error=skip)} posts to {settings.topics.posts}")
+            print(f"Sent {counted(client.send(posts, on_error=skip), 'post')} to {settings.topics.posts}")
 
 
 @app.command()

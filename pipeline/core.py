@@ -63,6 +63,10 @@ class Pipeline[T: Item]:
         wanted = (size for each in self._runners for size in each.stage.picture_sizes)
         return tuple(dict.fromkeys((*wanted, *self._other_sizes)))
 
+    async def warm(self) -> None:
+        for each in self._runners:
+            await asyncio.to_thread(each.stage.warm)
+
     def submit(self, items: Sequence[T]) -> None:
         """Start posts on their way. A deleted one, or one that already has an error, comes straight out."""
         sizes = self.sizes

@@ -43,6 +43,9 @@ class Stage(ABC):
     def wants(self, item: Item) -> bool:
         """The other posts pass this stage without waiting. It is called for every post, so keep it cheap."""
 
+    def warm(self) -> None:  # noqa: B027
+        """Load what a first post would wait for. A worker calls this before it is ready."""
+
 
 class WaitingStage(Stage):
     """Waits for servers or other processes, on the event loop."""

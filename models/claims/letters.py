@@ -30,7 +30,7 @@ def grams(cleaned: str) -> Grams:
         cleaned = _SYLLABLE.sub(r"\g<0>\g<0>", _ACCENTS.sub("", unicodedata.normalize("NFD", cleaned)))
     letters = np.frombuffer(_GAPS.sub(" ", f" {cleaned} ").encode("utf-32-le"), np.uint32)
     found = np.sort((hashed_runs(letters.astype(np.uint64), 4)[-1] >> np.uint64(64 - BITS)).astype(np.int32))
-    return found[np.diff(found, prepend=-1) > 0]
+    return np.concatenate([found[:1], found[1:][found[1:] != found[:-1]]])
 
 
 class Letters:

@@ -1,7 +1,9 @@
 """How alike a text and some claims are, in a few figures for each pair."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -36,15 +38,15 @@ class ClaimText(NamedTuple):
 
     @classmethod
     def of(cls, claim: str, title: str) -> ClaimText:
-        own, heading = (_lead(sentences(text[: 4 * CLAIM_CHARS])) for text in (claim, title))
+        own, heading = _lead(claim), _lead(title) if title else []
         both, stated = tuple(dict.fromkeys(own + heading)), " ".join(own or heading)
         found = grams(stated)
         return cls(both, stated, found, grams(" ".join(both)) if own and heading else found)
 
 
-def _lead(parts: list[str]) -> list[str]:
-    ends = np.cumsum([len(part) for part in parts])
-    return parts[: np.searchsorted(ends, CLAIM_CHARS, "right")]
+def _lead(text: str) -> list[str]:
+    parts = sentences(text[: 4 * CLAIM_CHARS])
+    return parts[: bisect_right([*accumulate(map(len, parts))], CLAIM_CHARS)]
 
 
 class PostText:

@@ -181,7 +181,9 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
             )
     tokens = encoder.text.model.embeddings
     table = tokens.token_embedding.weight.data
-    marks = {spec.pad_id, *Windows(load_tokenizer(spec)).tokens("")}
+    tokenizer = load_tokenizer(spec)
+    tokenizer.save(str(folder / TOKENIZER), pretty=False)
+    marks = {spec.pad_id, *Windows(tokenizer).tokens("")}
     tokens.token_embedding = Int4Embedding(table, marks) if INT4_WORDS in weights else Int8Embedding(table)
 
     free = torch.export.Dim.DYNAMIC
@@ -197,7 +199,6 @@ def export(spec: EncoderSpec, weights: Weights, folder: Path) -> None:
             opset_version=20,
             verbose=False,
         )
-    load_tokenizer(spec).save(str(folder / TOKENIZER), pretty=False)
 
 
 if __name__ == "__main__":

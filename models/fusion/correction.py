@@ -33,12 +33,17 @@ class Inputs:
 
     @classmethod
     def of(
-        cls, posts: Sequence[PostReading], scores: Sequence[Score], embeddings: Embeddings, meanings: Meanings
+        cls,
+        posts: Sequence[PostReading],
+        scores: Sequence[Score],
+        embeddings: Embeddings,
+        meanings: Meanings,
+        image_width: int,
     ) -> Inputs:
         encoded = meanings.of(text for post in posts for text in post.to_encode(parts=False))
         wholes = [next(post.excerpts(encoded)) for post in posts]
         images, _ = embeddings.of((picture for post in posts for picture in post.sample.pictures), [])
-        none = np.zeros(embeddings.widths[0], np.float32)
+        none = np.zeros(image_width, np.float32)
         return cls(
             unit(np.stack([one.meaning for one in wholes])),
             unit(np.stack([sum((unit(images[key]) for key in one.keys if key), none) for one in wholes])),
@@ -76,7 +81,8 @@ class Corrected:
         if not (scores := self.base.score(samples)):
             return []
         posts = [PostReading(sample) for sample in samples]
-        terms = Inputs.of(posts, scores, self.embeddings, self.meanings).terms(self.weights)
+        inputs = Inputs.of(posts, scores, self.embeddings, self.meanings, len(self.weights["image"]))
+        terms = inputs.terms(self.weights)
         reasons = {Reason.WORDING: terms["meaning"] + terms["words"], Reason.PICTURE: terms["image"]}
         for row, (post, score, added) in enumerate(
             zip(posts, scores, np.sum(list(terms.values()), 0), strict=True)

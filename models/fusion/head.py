@@ -6,7 +6,7 @@ gate   [pairs, K]  how much the post looks like each kind
 guess  [pairs, C]  the C views that read a caption's embedding, estimated without it
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -21,16 +21,19 @@ from veristream.models.bundle import Weights, under
 from veristream.models.claims.networks import WIDTH
 from veristream.models.fusion.views import CAPTION, REASONS, VIEWS, Features
 from veristream.models.heads import PairScores
-from veristream.models.pairs import BODY, IMAGE, Indices, Pairs, product
+from veristream.models.pairs import BODY, IMAGE, Indices, Mask, Pairs, product
 
 EVIDENCE = 0.5  # log-odds from which a group of views is named as a reason
+
+# Takes the pairs' guessed logits, their standard errors and the kinds' shares. It gives the pairs that
+# need them their captions' embeddings, and returns which those are.
+Captions = Callable[[Floats, Floats, Floats], Mask]
 
 
 class Weighed(NamedTuple):
     features: Features
     shares: Floats  # [pairs, kinds]
     views: Floats  # [pairs, columns]
-    weights: Floats  # on those, and last the offset
     logits: Floats
     evidence: Floats  # [pairs, reasons]: what each group of views added
 
@@ -66,10 +69,6 @@ class FusionHead:
         self.captioned = np.array([VIEWS[name].needs == CAPTION for name in self._columns])
 
     @property
-    def guesses(self) -> bool:
-        return bool(self._guess)
-
-    @property
     def image_width(self) -> int:
         """Of a picture's embedding, from the gate's inputs. Not for format 1."""
         return int(self._gate["weight"].shape[1]) - 2 * WIDTH - words.CHARACTERS
@@ -82,30 +81,27 @@ class FusionHead:
             scores += self._view("words", counts).max(1) if screen is None else counts @ screen
         return scores
 
-    def weigh(self, pairs: Pairs) -> Weighed:
+    def weigh(self, pairs: Pairs, captions: Captions | None = None) -> Weighed:
+        """Without `captions`, the pairs come with theirs."""
         features = Features(pairs, self._rarity)
-        gate = product(features.for_gate, self._gate["weight"].T) + self._gate["bias"]
-        if "counts" in self._gate:  # not in format 1, nor with one kind
-            gate += sum(features.counts_for_gate) @ self._gate["counts"] + self._gate["inputs"][pairs.has]
-        return self._mixed(features, gate_shares(gate), self._views(features, self._columns))
-
-    def guessed(self, weighed: Weighed) -> tuple[Weighed, Floats]:
-        """Weigh the pairs again as if no caption could be read. Also return each logit's standard error."""
-        features, views = weighed.features, weighed.views.copy()
-        present = features.pairs.having(CAPTION)
-        guesses = product(features.for_guess[present], self._guess["weight"].T) + self._guess["bias"]
-        views[np.ix_(present, self.captioned)] = guesses
-        weights = weighed.weights[:, np.flatnonzero(self.captioned)] * present[:, None]
-        variances = (product(weights, self._guess["covariance"]) * weights).sum(1)
-        return self._mixed(features, weighed.shares, views), np.sqrt(variances.clip(0))
-
-    def with_captions(self, weighed: Weighed) -> Weighed:
-        """Weigh the pairs again, with the captions that they have been given since."""
-        features, views = Features(weighed.features.pairs, self._rarity), weighed.views.copy()
-        read = features.text.any(1)
-        found = self._views(features, list(compress(self._columns, self.captioned)))
-        views[np.ix_(read, self.captioned)] = found[read]
-        return self._mixed(features, weighed.shares, views)
+        shares = self._shares(features)
+        weights = blend(self._weights["mix"], shares, pairs.has)
+        on_views, offsets = weights[:, : len(self._columns)], weights[:, -1]
+        views = np.zeros_like(on_views)
+        views[:, ~self.captioned] = self._views(features, ~self.captioned)
+        read = pairs.having(CAPTION)
+        if captions and read.any():
+            views[:, self.captioned], errors = self._guessed(features, on_views[:, self.captioned])
+            read = captions((on_views * views).sum(1) + offsets, errors, shares)
+        if read.any():
+            views[np.ix_(read, self.captioned)] = self._views(features, self.captioned)[read]
+        parts = on_views * views
+        logits, evidence = parts.sum(1) + offsets, product(parts, self._groups)
+        if self._start:
+            inherited = self._start.weigh(pairs)
+            logits += weights[:, -2] * inherited.logits
+            evidence += weights[:, -2:-1] * inherited.evidence
+        return Weighed(features, shares, views, logits, evidence)
 
     def judge(self, pairs: Pairs) -> PairScores:
         return self.explained(pairs, self.weigh(pairs))
@@ -115,7 +111,7 @@ class FusionHead:
 
         def explain(pair: int) -> tuple[Signals, list[Reason]]:
             signals: Signals = {"kind": self._kinds[shares[pair].argmax()]} if len(self._kinds) > 1 else {}
-            if pairs.has[pair] & IMAGE and features.text[pair].any():
+            if pairs.has[pair] & IMAGE and pairs.text[pair].any():
                 signals["image_text_agreement"] = round(float(features.agreement[pair, 0]), 4)
             if pairs.has[pair] & BODY:
                 signals["headline_body_similarity"] = round(float(features.similarity[pair, 0]), 4)
@@ -124,18 +120,24 @@ class FusionHead:
 
         return PairScores(weighed.logits, explain)
 
-    def _mixed(self, features: Features, shares: Floats, views: Floats) -> Weighed:
-        weights = blend(self._weights["mix"], shares, features.pairs.has)
-        parts = weights[:, : len(self._columns)] * views
-        logits, evidence = parts.sum(1) + weights[:, -1], product(parts, self._groups)
-        if self._start:
-            inherited = self._start.weigh(features.pairs)
-            logits += weights[:, -2] * inherited.logits
-            evidence += weights[:, -2:-1] * inherited.evidence
-        return Weighed(features, shares, views, weights, logits, evidence)
+    def _shares(self, features: Features) -> Floats:
+        gate = product(features.for_gate, self._gate["weight"].T) + self._gate["bias"]
+        if "counts" in self._gate:  # not in format 1, nor with one kind
+            gate += sum(features.counts_for_gate) @ self._gate["counts"]
+            gate += self._gate["inputs"][features.pairs.has]
+        return gate_shares(gate)
 
-    def _views(self, features: Features, columns: list[str]) -> Floats:
-        logits = np.zeros((len(features.text), len(columns)), np.float32)
+    def _guessed(self, features: Features, weights: Floats) -> tuple[Floats, Floats]:
+        """The captions' views, and the standard error of their weighted sum."""
+        views, present = np.zeros_like(weights), features.pairs.having(CAPTION)
+        if not self._guess:
+            return views, np.full(len(views), np.inf, np.float32)
+        views[present] = product(features.for_guess[present], self._guess["weight"].T) + self._guess["bias"]
+        return views, np.sqrt((product(weights, self._guess["covariance"]) * weights).sum(1).clip(0))
+
+    def _views(self, features: Features, wanted: Mask) -> Floats:
+        columns = list(compress(self._columns, wanted))
+        logits = np.zeros((len(features.image), len(columns)), np.float32)
         for name in dict.fromkeys(columns):
             if (present := features.present(name)).any():
                 found = features.spread(name, self._view(name, features.matrix(name)))

@@ -33,7 +33,7 @@ class Excerpt(Reading):
 
     @property
     def texts(self) -> list[str]:
-        """SigLIP's text tower costs five times as much as the sentence encoder, and reads only captions."""
+        """What training has SigLIP's text tower encode: captions, and no other text."""
         return self.windows if self.sample.pictures else []
 
 

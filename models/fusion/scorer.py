@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -15,12 +16,12 @@ from veristream.models.embeddings import Embeddings
 from veristream.models.familiarity import unfamiliar_pairs
 from veristream.models.fusion.bars import Bars
 from veristream.models.fusion.coverage import Coverage, cell
-from veristream.models.fusion.head import FusionHead, Weighed
+from veristream.models.fusion.head import FusionHead
 from veristream.models.fusion.readings import PostReading
 from veristream.models.fusion.views import CAPTION
 from veristream.models.heads import PAIRS_AT_ONCE, pair_score
 from veristream.models.meanings import Meanings
-from veristream.models.pairs import Pairs
+from veristream.models.pairs import Mask, Pairs
 from veristream.models.samples import Sample, Score
 
 ABSTAINED = -3.0  # the logit of a post that is not judged
@@ -83,7 +84,7 @@ class FusionScorer:
         ]
 
     def _answers(self, pairs: Pairs) -> list[Answer]:
-        weighed = self._weighed(pairs)
+        weighed = self.head.weigh(pairs, partial(self._read_captions, pairs))
         scored, (logits, deciding) = self.head.explained(pairs, weighed), pairs.pool(weighed.logits)
         strange = unfamiliar_pairs(pairs, weighed.features.meaning, deciding, self.familiar)
         return [
@@ -91,18 +92,14 @@ class FusionScorer:
             for reading, logit, pair, odd in zip(pairs.readings, logits, deciding, strange, strict=True)
         ]
 
-    def _weighed(self, pairs: Pairs) -> Weighed:
+    def _read_captions(self, pairs: Pairs, logits: Floats, errors: Floats, shares: Floats) -> Mask:
         """A caption costs nearly as much as its picture, so it is encoded only where it could matter."""
-        weighed, unread = self.head.weigh(pairs), pairs.having(CAPTION)
-        if unread.any() and self.head.guesses:
-            weighed, errors = self.head.guessed(weighed)
-            least, most = weighed.logits - MARGIN * errors, weighed.logits + MARGIN * errors
-            unread &= ~self.bars.settled(least, most, weighed.shares)
-        if not unread.any():
-            return weighed
-        _, texts = self.embeddings.of([], captions := list(compress(pairs.windows, unread)))
-        pairs.text[unread] = [texts[caption] for caption in captions]
-        return self.head.with_captions(weighed)
+        settled = self.bars.settled(logits - MARGIN * errors, logits + MARGIN * errors, shares)
+        read = pairs.having(CAPTION) & ~settled
+        if captions := list(compress(pairs.windows, read)):
+            _, texts = self.embeddings.of([], captions)
+            pairs.text[read] = [texts[caption] for caption in captions]
+        return read
 
 
 def _shape(post: PostReading) -> str:

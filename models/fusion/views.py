@@ -26,17 +26,30 @@ class Features:
         self.pairs = pairs
         self.rarity = rarity
         self._matrices: dict[str, Any] = {}
-        width = pairs.image.shape[1]
-        self.text, self.image = unit(pairs.text[:, :width]), unit(pairs.image)
-        self.wording = pairs.text[:, width:]  # empty unless the encoder is compact
-        self.agreement = (self.text * self.image).sum(1, keepdims=True)
+        self.image = unit(pairs.image)
+        self._width = pairs.image.shape[1]
         if isinstance(pairs.readings[0], Excerpt):
             excerpts = cast(list[Excerpt], pairs.readings)
             self.meaning = unit(np.stack([one.meaning for one in excerpts]))[pairs.owner]
             self.lead = unit(np.stack([one.opening for one in excerpts]))[pairs.owner]
         else:  # format 1 has no sentence encoder
-            self.meaning, self.lead = self.text, unit(pairs.lead[:, :width])
+            self.meaning, self.lead = self.text, unit(pairs.lead[:, : self._width])
         self.similarity = (self.meaning * self.lead).sum(1, keepdims=True)  # EFND's eq. 10
+
+    @cached_property
+    def text(self) -> Floats:
+        """Taken at its first use, since the pairs may be given their captions late."""
+        return unit(self.pairs.text[:, : self._width])
+
+    @property
+    def wording(self) -> Floats:
+        """Empty unless the encoder is compact."""
+        return self.pairs.text[:, self._width :]
+
+    @cached_property
+    def agreement(self) -> Floats:
+        cosines: Floats = (self.text * self.image).sum(1, keepdims=True)
+        return cosines
 
     @cached_property
     def bilinear(self) -> Floats:

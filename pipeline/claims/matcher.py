@@ -152,9 +152,7 @@ class Matcher:
                     stance = heads.stance(*one.to_judge, outputs) if one.claim.claim else "unclear"
                     yield ClaimMatch(one, float(expit(same - heads.cited)), sure, stance)
 
-        return [
-            sorted(judged(own), key=lambda one: (-one.closeness, one.candidate.claim.id)) for own in likely
-        ]
+        return [sorted(judged(own), key=lambda one: _place(one.closeness, one.candidate)) for own in likely]
 
     def nearest(self, items: Sequence[Item], count: int) -> list[list[str]]:
         """The ids of each post's nearest fact-checks, best first, however far they are."""
@@ -208,9 +206,13 @@ def _texts(item: Item, small_talk: bool) -> Iterator[tuple[Place, Sentences, str
             yield place, tuple(parts), own[0] if parts is own else " ".join(own[:3])[:SENTENCE_CHARS]
 
 
-def best_first(pairs: Iterable[tuple[float, Candidate]]) -> Order:
+def _place(merit: float, candidate: Candidate) -> tuple[float, str]:
     """Ids break ties, so that the order of the list does not."""
-    return sorted(pairs, key=lambda one: (-one[0], one[1].claim.id))
+    return -merit, candidate.claim.id
+
+
+def best_first(pairs: Iterable[tuple[float, Candidate]]) -> Order:
+    return sorted(pairs, key=lambda one: _place(*one))
 
 
 def gated(logits: Floats, candidates: list[Candidate], strictness: float) -> Order:

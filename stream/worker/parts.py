@@ -87,6 +87,7 @@ async def open_parts(
         resources = Resources(media, await model, profiles, known, matcher, settings)
         await _indexed(matcher, whole=whole_list)
         pipeline = await enter(Pipeline[Job](resources, observe=metrics.observe))
+        await pipeline.warm()
         parser = Parser.of(settings)
         delivery = Delivery(settings, pipeline, parser, producer, list(queues.values()), metrics)
         yield WorkerParts(parser, pipeline, delivery, metrics, profiles, judgements, queues, matcher)

@@ -28,6 +28,7 @@ from veristream.pipeline.matching.judgement import Judgement
 from veristream.pipeline.matching.known import KnownPosts
 from veristream.pipeline.media.loader import MediaLoader
 from veristream.pipeline.stage import Resources
+from veristream.pipeline.stages.picture_words import PictureWords
 from veristream.settings import Settings
 from veristream.settings.parts import OcrSettings
 
@@ -230,13 +231,22 @@ def test_a_moderators_fake_is_matched_the_same_way_up_to_review(matcher):
 
 
 def test_a_picture_is_read_once_and_only_with_something_to_match(matcher, monkeypatch):
-    reads, read = [], Ocr.read
-    monkeypatch.setattr(Ocr, "read", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], Ocr._cut_out
+    monkeypatch.setattr(Ocr, "_cut_out", lambda *given: reads.append(1) or read(*given))
     post = {"images": [inline(screenshot(WATER))]}
     assert run(matcher, post)[0].picture_words == ""
     matcher.checks.put("water", Claim("water", WATER))
     assert run(matcher, post, ocr=False)[0].picture_words == "" and not reads
     assert all(WATER in item.picture_words for item in run(matcher, *[post] * 20)) and len(reads) == 1
+
+
+def test_warming_loads_the_reader_of_pictures_only_with_something_to_match(matcher):
+    stage = PictureWords(Resources(None, matcher=matcher))
+    stage.warm()
+    assert "_ocr" not in vars(stage)
+    matcher.checks.put("water", Claim("water", WATER))
+    stage.warm()
+    assert stage._ocr._detect.text_det and stage._ocr._recognisers[0].text_rec
 
 
 @pytest.mark.slow
@@ -247,9 +257,10 @@ def test_only_pictures_with_text_reach_a_recogniser_and_users_may_add_one(tmp_pa
         lines.append(line) or type("Unsure", (), {"txts": ["?"], "scores": [0.7]})
     )
     lines = []
-    assert ocr.read(np.asarray(scene(1)), 1600) == "" and not lines
-    assert WATER in ocr.read(np.asarray(screenshot(WATER)), 1600) and lines
-    assert ocr.read(np.asarray(screenshot(WATER)), 8) == "Town Hall"
+    plain, written = np.asarray(scene(1)), np.asarray(screenshot(WATER))
+    assert [*ocr.read([(plain, 1600)])] == [""] and not lines
+    whole, nothing, largest = ocr.read([(written, 1600), (plain, 1600), (written, 8)])
+    assert (WATER in whole, nothing, largest) == (True, "", "Town Hall") and lines
     for wrong in (models / "PP-OCRv6_det_small.onnx", tmp_path / "missing.onnx"):
         with pytest.raises(SettingsError, match="ocr_models"):
             Ocr([wrong])

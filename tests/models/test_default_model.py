@@ -14,7 +14,6 @@ from veristream.models.bundle import Bundle
 from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
 from veristream.models.engines import int8
-from veristream.models.fusion.head import FusionHead
 from veristream.models.pairs import unit
 from veristream.models.samples import Picture, Sample
 from veristream.pipeline.item import Item
@@ -139,7 +138,7 @@ def test_a_caption_is_encoded_unless_the_post_is_surely_allowed(model, monkeypat
     posts = examples(model)
     samples = [Sample(one.post, other.pictures) for one in posts for other in posts[:4] if other.pictures]
     quick = model.classify(samples)
-    monkeypatch.setattr(FusionHead, "guesses", False)
+    monkeypatch.setattr(model.scorer.head, "_guess", {})
     pairs = list(zip(quick, model.classify(samples), strict=True))
     assert [one.decision for one, _ in pairs] == [exact.decision for _, exact in pairs]
     held = [(one, exact) for one, exact in pairs if one.decision != "allow"]

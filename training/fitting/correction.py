@@ -60,7 +60,8 @@ def fit(
         found, logits = [], []
         for some in progress(batches := list(chunked(rows, BATCH)), "Scoring", len(batches)):
             scores = base.score([one.sample for one in some])
-            found.append(Inputs.of([PostReading(one.sample) for one in some], scores, embeddings, meanings))
+            posts = [PostReading(one.sample) for one in some]
+            found.append(Inputs.of(posts, scores, embeddings, meanings, embeddings.widths[0]))
             logits += [score.logit for score in scores]
         return _joined(found), np.array(logits)
 
