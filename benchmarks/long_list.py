@@ -114,17 +114,15 @@ async def our_citations(settings, posts):
                 return [found[post.id] for post in posts]
 
 
-def beside_stock_parts(settings, work, rows):
+def time_mix(settings, work, stock, posts):
     """The peer's time is that of its search, plus that of the fastest encoders on the same posts."""
-    from stock_parts import StockParts
-
-    stock, posts = StockParts([*map(claim_of, rows)]), work.mix()
     encoders = min(
         len(posts) * one["text_seconds"] + sum(len(post.images) for post in posts) * one["image_seconds"]
         for one in run_peers(work.data, work.folder, accuracy=False).values()
     )
     stock.cited(posts[:32])  # warms it
-    began, cited = time.perf_counter(), stock.cited(posts)
+    began = time.perf_counter()
+    stock.cited(posts)
     theirs = len(posts) / (encoders + time.perf_counter() - began)
     rate, memory, _ = asyncio.run(throughput(settings, posts))
     print(
@@ -133,16 +131,14 @@ def beside_stock_parts(settings, work, rows):
     )
     asyncio.run(show_latency(settings, posts[:600], rate))
 
+
+def count_citations(settings, work, stock, rows, tweets):
     checked = list(reader.rows(work.data / "claims/checkthat/test.jsonl"))
     claims = {row.get("id"): claim_of(row).split() for row in rows}
-    tweets = [post for post in posts if not post.images]
-    asked = [row.post for row in checked]
+    asked = [row.post for row in checked] + tweets
     for name, found in (
-        (
-            "stock parts",
-            stock.cited(asked) + [one for one, post in zip(cited, posts, strict=True) if not post.images],
-        ),
-        ("veristream", asyncio.run(our_citations(settings, asked + tweets))),
+        ("stock parts", stock.cited(asked)),
+        ("veristream", asyncio.run(our_citations(settings, asked))),
     ):
         right = sum(
             (claim or "").split() in map(claims.get, row.matches)
@@ -153,6 +149,14 @@ def beside_stock_parts(settings, work, rows):
             f"{name}: right for {right} of {len(checked)} fact-checked tweets; "
             f"cites for {wrong} of {len(tweets)} ordinary ones"
         )
+
+
+def beside_stock_parts(settings, work, rows):
+    from stock_parts import StockParts
+
+    stock, posts = StockParts([*map(claim_of, rows)]), work.mix()
+    time_mix(settings, work, stock, posts)
+    count_citations(settings, work, stock, rows, [post for post in posts if not post.images])
 
 
 def main():

@@ -72,8 +72,8 @@ async def throughput(settings, posts, until=None, judged=()):
     async with worker(settings) as (settings, process, ready), new_consumer(settings) as consumer:
         partitions = [TopicPartition(settings.topics.verdicts, number) for number in range(PARTITIONS)]
 
-        async def written():
-            await asyncio.sleep(0.05)
+        async def written(pause=0.05):
+            await asyncio.sleep(pause)
             return sum((await consumer.end_offsets(partitions)).values())
 
         async with AsyncClient(settings) as client, asyncio.timeout(300):
@@ -83,11 +83,14 @@ async def throughput(settings, posts, until=None, judged=()):
             process.suspend()
             sent = await client.send(posts)
         children = process.children()  # the decoders
-        began, done, memory = time.monotonic(), 0, []
+        began, done, memory, pause = time.monotonic(), 0, [], 0.05
         process.resume()
         async with asyncio.timeout(900):
             while done < (until or sent):
-                done = await written() - before
+                done = await written(pause) - before
+                # Asking takes the broker's time and so the worker's. Ask often only near the end.
+                left = (time.monotonic() - began) * ((until or sent) / max(done, 1) - 1)
+                pause = min(max(left / 4, 0.05), 0.5)
                 held = [one.memory_info() for one in (process, *children)]
                 memory.append(sum(one.rss for one in held) // 2**20)
         rate = done / (time.monotonic() - began)

@@ -13,6 +13,7 @@ from veristream.training.progress import say
 
 POOLED_SCALE = 0.04
 MISREAD = 0.05  # of real denials, as assertions
+STRICTEST = 0.92  # threshold. It misreads 7% of unseen denials, and a flag needs a sure match too
 LET_GO = 0.02  # of fact-checked posts, which are read as denials
 ORDER = {stance: number for number, stance in enumerate(STANCES)}
 
@@ -36,7 +37,7 @@ def fit_stance(pairs: list[StancePair], inferred: Floats) -> tuple[LinearFolds, 
     head = LinearFolds(x, y, np.where(sources == "claimnorm", 0.3, 1).astype(np.float32), folds, scale)
     chances = np.exp(head.held_out(x, folds))
     real_denials = chances[(y == ORDER["denies"]) & (sources != "framed")]
-    asserts = float(np.quantile(real_denials[:, 0], 1 - MISREAD).clip(0.5, 0.9))
+    asserts = float(np.quantile(real_denials[:, 0], 1 - MISREAD).clip(0.5, STRICTEST))
     denies = max(0.5, float(np.quantile(chances[sources == "claimnorm", 1], 1 - LET_GO)))
     for source, number in sorted(set(zip(sources.tolist(), y.tolist(), strict=True))):
         read = chances[(sources == source) & (y == number)]
