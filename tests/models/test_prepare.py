@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,9 @@ from veristream.paths import cache_path
 
 pytestmark = pytest.mark.slow
 
-LEFT_OUT = (Path(__file__).parents[2] / "deploy" / "not-for-serving.txt").read_text().splitlines()
+DEPLOY = Path(__file__).parents[2] / "deploy"
+LEFT_OUT = (DEPLOY / "not-for-serving.txt").read_text().splitlines()
+REMOVED = " ".join(re.findall(r"^rm -r (.*)", (DEPLOY / "install-for-serving").read_text(), re.M)).split()
 MODULES = {
     "scikit-learn": "sklearn",
     "py-rattler": "rattler",
@@ -34,7 +37,7 @@ main()
 def serving(folder, *arguments):
     """Run a command without those packages, the base models or a network."""
     absent = [MODULES.get(name, name) for name in LEFT_OUT if name and not name.startswith("#")]
-    program = WITHOUT.format(absent)
+    program = WITHOUT.format(absent + [path.replace("/", ".") for path in REMOVED])
     env = os.environ | {"VERISTREAM_CACHE": str(folder), "HF_HOME": str(folder / "no"), "HF_HUB_OFFLINE": "1"}
     return subprocess.run(
         [sys.executable, "-c", program, *arguments], env=env, capture_output=True, text=True
