@@ -59,14 +59,15 @@ class Layer(nn.Module):
         self.widen = saved.linear(f"{name}.intermediate.dense")
         self.narrow = saved.linear(f"{name}.output.dense")
         self.norm = saved.norm(f"{name}.output")
-        self.distance_keys = nn.Buffer(by_head(self.key(distances), len(distances)).mT.contiguous())
-        self.distance_queries = nn.Buffer(by_head(self.query(distances), len(distances)).mT.contiguous())
+        # A row for each distance: picking columns would take a seventh of the network's time.
+        self.distance_keys = nn.Buffer(by_head(self.key(distances), len(distances)).contiguous())
+        self.distance_queries = nn.Buffer(by_head(self.query(distances), len(distances)).contiguous())
 
     def forward(self, x: Tensor, near: Tensor, distance: Tensor, mask: Tensor) -> Tensor:
         """Equation 4: content to content, content to position, and position to content."""
         q, k, v = (by_head(part(x), mask.shape[3]) for part in (self.query, self.key, self.value))
-        scores = q @ k.mT + (q @ self.distance_keys.index_select(3, near)).gather(3, distance)
-        scores = scores + (k @ self.distance_queries.index_select(3, near)).gather(3, distance.mT).mT
+        scores = q @ k.mT + (q @ self.distance_keys.index_select(2, near).mT).gather(3, distance)
+        scores = scores + (k @ self.distance_queries.index_select(2, near).mT).gather(3, distance.mT).mT
         attended = ((scores * SCALE + mask).softmax(3) @ v).transpose(1, 2).reshape(x.shape)
         x = self.mix_norm(x + self.mix(attended))
         output: Tensor = self.norm(x + self.narrow(gelu(self.widen(x))))

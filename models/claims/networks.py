@@ -37,7 +37,7 @@ from veristream.models.engines.prepared import open_graph, prepared
 Role = Literal["encoder", "ranker", "entailment"]
 Sequences = Sequence[list[int]]
 
-RECIPE = {"encoder": 2, "ranker": 2, "entailment": 3}  # raise one when export.py changes what it writes
+RECIPE = {"encoder": 2, "ranker": 2, "entailment": 4}  # raise one when export.py changes what it writes
 WIDTH = 384  # of the encoder's vectors
 REMEMBERED = 2048  # answers, for reposts and for the next stage
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
+from veristream.models.cores import usable_cores
 from veristream.models.images import Size, unpacked
 from veristream.models.samples import Picture
 from veristream.pipeline.item import Item
@@ -21,11 +22,11 @@ CACHE_CHARS = 2**22
 
 class PictureWords(ComputingStage):
     name = "ocr"
-    batch_size = 8
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         self._matcher = resources.matcher if resources.ocr.ocr else None
+        self.batch_size = usable_cores()  # in a longer one, posts would only wait for each other
         self._read = LRUCache[tuple[str, int], str](CACHE_CHARS, lambda words: len(words) + 200)
         if self._matcher and resources.ocr.ocr_models:
             _ = self._ocr  # a wrong file should stop the start, and not the first picture

@@ -1,9 +1,11 @@
 """One worker's life: check, load, join, work, drain."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -13,6 +15,7 @@ from contextlib import suppress
 from veristream.errors import BundleError, ServiceError, SettingsError, VeristreamError
 from veristream.models.claims.models import ClaimModels
 from veristream.models.classifier import Classifier
+from veristream.models.cores import usable_cores
 from veristream.pipeline.tasks import Work, in_background, run_loop
 from veristream.settings import Settings
 from veristream.settings.parts import TopicSettings
@@ -26,6 +29,7 @@ from veristream.terminal import printable
 
 log = logging.getLogger(__name__)
 
+M_ARENA_MAX = -8  # of malloc.h
 EXIT_DEADLINE = 28  # seconds; Kubernetes kills after 30
 UNREADY_AFTER = 10  # seconds without an answer from Kafka
 UNHEALTHY_SHARE = 0.75  # of `stall_timeout`, at which the worker ends itself
@@ -43,6 +47,8 @@ def run_worker(
     if settings.until:
         raise SettingsError("Only a shadow worker and `veristream rescore` end at a time")
     gc.set_threshold(GC_ALLOCATIONS)
+    if platform.libc_ver()[0] == "glibc":  # it would hoard freed memory for each thread, up to 300 MB in all
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, usable_cores())
     run_loop(Worker(settings, classifier, feedback).run())
 
 
