@@ -80,7 +80,7 @@ def fit(
         head |= fit_guess(FusionHead(head), captions, fold[captioned])
     familiar = fit_familiar(pairs, fold == fold.max(), stacker.features.meaning, recipe.seed)
 
-    unset = Bars(fixed=0, usual=(0, 0), kinds=[])
+    unset = Bars(fixed=0, usual=(0, 0), kinds=[(0, 0)] * len(names))
     scorer = FusionScorer(embeddings, meanings, FusionHead(head), {}, coverage, unset, recipe.network_start)
     judged = _out_of_fold(scorer, without_fold, list(zip(posts, cells.tolist(), strict=True)), fold)
     thresholds, bars = _levels(judged, rows, kind, everyday, budgets)
