@@ -2,7 +2,8 @@
 
     python benchmarks/peers.py NAME INPUTS.npz OUTPUTS.npz
 
-They are given decoded pixels and tokens, and each is timed in the fastest of its configurations.
+They are given decoded pixels and tokens, and each is timed in the fastest of its configurations. A first run
+converts the graphs, which counts in its memory.
 """
 
 import json
@@ -25,10 +26,23 @@ CORES = usable_cores()
 TRIAL, TIMED = 16, 96  # items
 
 
-def stock():
-    from veristream.models.encoder import DualEncoder, describe
+def stock(tower):
+    """transformers' own module, and not ours, which has shortcuts."""
+    import torch
+    from transformers import AutoModel
 
-    return DualEncoder(describe(DEFAULT_BACKBONE))
+    model = AutoModel.from_pretrained(DEFAULT_BACKBONE, dtype=torch.float32).requires_grad_(False)
+
+    class Pooled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model.vision_model if tower == "image" else model.text_model
+
+        def forward(self, items):
+            inputs = items.permute(0, 3, 1, 2) / 127.5 - 1 if tower == "image" else items
+            return self.model(inputs).pooler_output.float()
+
+    return Pooled().eval()
 
 
 def exported(tower, example):
@@ -37,7 +51,7 @@ def exported(tower, example):
         import torch
 
         shapes = [{0: torch.export.Dim.DYNAMIC}]
-        module = stock().get_submodule(tower)
+        module = stock(tower)
         torch.onnx.export(module, (torch.tensor(example[:2]),), path, dynamic_shapes=shapes, opset_version=20)
     return path
 
@@ -56,7 +70,7 @@ def transformers(tower, _):
     from veristream.models.tensors import Hardware
 
     hardware = Hardware.choose("int8")  # the CPU, in bf16 where that is native
-    module = stock().get_submodule(tower).to(hardware.dtype)
+    module = stock(tower).to(hardware.dtype)
 
     def run(items):
         with torch.inference_mode(), hardware.autocast():
