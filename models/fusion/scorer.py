@@ -25,7 +25,7 @@ from veristream.models.pairs import Mask, Pairs
 from veristream.models.samples import Sample, Score
 
 ABSTAINED = -3.0  # the logit of a post that is not judged
-MARGIN = 3.0  # standard errors by which a guess must miss the levels. Two cost up to 0.9 points of ROC AUC
+MARGIN = 3.0  # standard errors by which a guess must miss the levels. Two blur the ranking too much
 
 
 class Answer(NamedTuple):
